@@ -1,0 +1,86 @@
+// The description of one Points call. _backends/plan.py fills these structs, field for field.
+#pragma once
+
+#include "base.h"
+
+namespace interpol {
+
+constexpr int kMaxDims = 8;
+constexpr int kMaxTaps = 8;
+
+// Orders 0 to 7 are B-splines; this one more is the Keys cubic with a = -0.75.
+constexpr int kKeys = 8;
+
+enum Bound : int { kZero, kReplicate, kDct1, kDct2, kDst1, kDst2, kDft };
+enum Source : int { kGrid, kDisplacement, kMatrix };
+// What is done to the coordinate itself, before its taps are found.
+enum Fold : int { kNoFold, kClamp, kMirror, kReflect, kWrap };
+
+// Turns a flat row-major index into an offset, in elements. There is always one dimension.
+struct Walk {
+  i64 ndim;
+  i64 size[kMaxDims];
+  i64 stride[kMaxDims];
+};
+
+// Where the elements of one tensor lie.
+struct Layout {
+  Walk rows, points;
+  i64 channel, component;
+  i64 type;
+};
+
+// One spatial axis of the image. Axes come by decreasing stride, whatever the tensor's order.
+struct Axis {
+  i64 size, stride;
+  double scale, shift;  // a normalised coordinate u is the voxel (u + 1) * scale + shift
+  double low, high;     // the window of coordinates that count, both ends included
+  int order, bound;
+  i64 component;  // the component of a coordinate that belongs to this axis
+};
+
+struct Plan {
+  i64 rows, channels;
+  i64 points;   // in a row, with the summed axis counted
+  i64 samples;  // how many consecutive points are summed into one value
+  i64 images;
+  i64 label_fill;
+  double fill;
+  int ndim, nu, source, fold, round_up, normalised, reduce, real;
+  Layout image, coords, weight, values;  // a matrix has its columns in coords.points.stride[0]
+  Walk lattice;                          // the sizes of the point axes, where the source needs them
+  Axis axis[kMaxDims];
+};
+
+struct Buffers {
+  void* image;
+  const void* coords;
+  const void* weight;  // null for weights of 1
+  const i64* offsets;  // each row's image, -1 for none; null to follow image.rows
+  void* values;
+  void* grad_coords;  // contiguous, like grad_weight; null when not wanted
+  void* grad_weight;
+};
+
+template <class Index>
+INTERPOL_INLINE Index offset_of(const Walk& walk, Index flat) {
+  Index offset = 0;
+  for (int d = int(walk.ndim) - 1; d > 0; --d) {
+    const Index size = Index(walk.size[d]), rest = flat / size;
+    offset += (flat - rest * size) * Index(walk.stride[d]);
+    flat = rest;
+  }
+  return offset + flat * Index(walk.stride[0]);
+}
+
+template <class Index>
+INTERPOL_INLINE Index image_offset(const Plan& plan, const Buffers& buffers, Index row) {
+  return buffers.offsets ? Index(buffers.offsets[row]) : offset_of(plan.image.rows, row);
+}
+
+template <class R, class T>
+INTERPOL_INLINE T to_voxels(T u, const Axis& axis) {
+  return (u + R(1)) * R(axis.scale) + R(axis.shift);
+}
+
+}  // namespace interpol

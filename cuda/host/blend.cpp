@@ -1,0 +1,175 @@
+// The gather loops. Each sums a block's windows with common/jet.h, and differs from the others
+// in what a vector holds: points, the taps of a row, or channels.
+#include "sampler.h"
+#include "windows.h"
+
+namespace interpol {
+namespace {
+
+template <class R, int D, int Nu>
+INTERPOL_INLINE void store_jet(R* out, const Jet<Vec<R>, D, Nu>& jet) {
+  static_for<jet_size(D, Nu)>(
+      [&](int slot) INTERPOL_LAMBDA { store(out + slot * kBlock<R>, jet.slot[slot]); });
+}
+
+// One point a lane, one load a tap: any strides, storage and orders.
+template <class R, class S, int D, int N, int Nu>
+void blend_taps(const Block<R>& block, const void* image, R* out, i64) {
+  const Window window = block.window;
+  for_groups<D, N>(block, window, static_cast<const S*>(image),
+                   [&](const Group<R>& group, int i) INTERPOL_LAMBDA {
+                     const auto leaf = [&](const S* at) INTERPOL_LAMBDA {
+                       return Jet<Vec<R>, 0, Nu>{load_lanes<R>(
+                           [&](int l) INTERPOL_LAMBDA { return at + group.offset[l]; })};
+                     };
+                     store_jet(out + i, blend<Vec<R>, D, Nu>(WindowTaps<R, N>{window, group},
+                                                             static_cast<const S*>(image), leaf));
+                   });
+}
+
+// Linear: one point a lane, and the two taps of the last axis in one load.
+template <class R, int D, int Nu>
+void blend_pairs(const Block<R>& block, const void* image, R* out, i64) {
+  const Window window = block.window;
+  for_groups<D, 2>(
+      block, window, static_cast<const R*>(image),
+      [&](const Group<R>& group, int i) INTERPOL_LAMBDA {
+        const WindowTaps<R, 2> taps{window, group};
+        const auto leaf = [&](const R* at) INTERPOL_LAMBDA {
+          Vec<R> pair[2];
+          load_columns<2, R>([&](int l) INTERPOL_LAMBDA { return at + group.offset[l]; }, pair);
+          auto sum = Jet<Vec<R>, 1, Nu>::empty_sum();
+          repeat<2>(0, [&](int t) INTERPOL_LAMBDA {
+            add_tap(sum, Jet<Vec<R>, 0, Nu>{pair[t]}, taps, D - 1, t);
+          });
+          return sum;
+        };
+        store_jet(out + i, blend<Vec<R>, D, Nu, D - 1>(taps, static_cast<const R*>(image), leaf));
+      });
+}
+
+// Higher orders: a vector holds a row of one point's taps. The last axis is summed afterwards,
+// one point a lane.
+template <class R, int D, int N, int Nu>
+void blend_rows(const Block<R>& block, const void* image, R* out, i64) {
+  constexpr int L = kLanes<R>, kWidth = N == 3 ? 3 : 4;
+  using Row = VecN<R, 4>;
+  const Window window = block.window;
+  const auto leaf = [](const R* at)
+                        INTERPOL_LAMBDA { return Jet<Row, 0, Nu>{load_row<kWidth>(at)}; };
+  for_groups<D, N>(
+      block, window, static_cast<const R*>(image),
+      [&](const Group<R>& group, int i) INTERPOL_LAMBDA {
+        auto sum = Jet<Vec<R>, D, Nu>::empty_sum();
+        for_rows<kWidth, N>(window.taps[D - 1], [&](int first, int covered) INTERPOL_LAMBDA {
+          Jet<Row, D - 1, Nu> rows[L];
+#pragma GCC unroll 2
+          for (int l = 0; l < L; ++l) {
+            const R* at = static_cast<const R*>(image) + first + group.offset[l];
+            rows[l] = blend<Row, D - 1, Nu>(LaneTaps<R, N>{{window, group}, l}, at, leaf);
+          }
+          for_heads<D, 0, Nu>([&](int slot, int head, int k) INTERPOL_LAMBDA {
+            Vec<R> columns[4];
+            load_columns<4, R>(
+                [&](int l)
+                    INTERPOL_LAMBDA { return reinterpret_cast<const R*>(&rows[l].slot[head]); },
+                columns);
+            repeat<kWidth>(0, [&](int t) INTERPOL_LAMBDA {
+              if (t >= covered) sum.slot[slot] += group.weight[k][D - 1][first + t] * columns[t];
+            });
+          });
+        });
+        store_jet(out + i, sum);
+      });
+}
+
+// Channels-last: a vector holds adjacent channels of one point.
+template <class R, class S, int D, int N, int Nu>
+void blend_channels(const Block<R>& block, const void* image, R* out, i64 pitch) {
+  constexpr int L = kLanes<R>, kWidth = L < 4 ? L : 4;
+  const Window window = block.window;
+  const auto leaf = [](const S* at) INTERPOL_LAMBDA { return Jet<Vec<R>, 0, Nu>{load_as<R>(at)}; };
+  for_groups<D, N>(
+      block, window, static_cast<const S*>(image),
+      [&](const Group<R>& group, int i) INTERPOL_LAMBDA {
+        Jet<Vec<R>, D, Nu> points[L];
+        for (int l = 0; l < L; ++l) {
+          const S* at = static_cast<const S*>(image) + group.offset[l];
+          points[l] = blend<Vec<R>, D, Nu>(LaneTaps<R, N>{{window, group}, l}, at, leaf);
+        }
+        for (int slot = 0; slot < jet_size(D, Nu); ++slot) {
+          repeat<L / kWidth>(0, [&](int part) INTERPOL_LAMBDA {
+            Vec<R> columns[kWidth];
+            const auto at = [&](int l) INTERPOL_LAMBDA {
+              return reinterpret_cast<const R*>(&points[l].slot[slot]) + part * kWidth;
+            };
+            load_columns<kWidth, R>(at, columns);
+            repeat<kWidth>(0, [&](int c) INTERPOL_LAMBDA {
+              store(out + i + (part * kWidth + c) * pitch + slot * kBlock<R>, columns[c]);
+            });
+          });
+        }
+      });
+}
+
+// Calls f(storage, Int<D>, Int<Nu>) for the block. A narrower storage than R is tuned up to the
+// first derivative; half precision under float64 arithmetic is not tuned.
+template <class R, class F>
+Blender<R> specialise(const Block<R>& block, const F& f) {
+  return with_float(block.plan.image.type, [&](auto storage) -> Blender<R> {
+    using S = decltype(storage);
+    constexpr int kMaxNu = std::is_same_v<S, R> ? kTunedNu : 1;
+    if constexpr (sizeof(S) == sizeof(R) || 2 * sizeof(S) == sizeof(R)) {
+      if (block.nu > kMaxNu) return nullptr;
+      return with_int<1, kTunedDims>(block.plan.ndim, [&](auto ndim) {
+        return with_int<0, kMaxNu>(block.nu, [&](auto nu) { return f(storage, ndim, nu); });
+      });
+    }
+    return nullptr;
+  });
+}
+
+}  // namespace
+
+template <class R>
+Blender<R> channel_blender(const Block<R>& block) {
+  const int taps = block.uniform_taps();
+  return specialise(block, [&](auto storage, auto ndim, auto nu) -> Blender<R> {
+    using S = decltype(storage);
+    constexpr int D = decltype(ndim)::value, Nu = decltype(nu)::value;
+    if constexpr (std::is_same_v<S, R>) {
+      if (block.has_rows()) {
+        if (taps == 2) return blend_pairs<R, D, Nu>;
+        if (taps == 3) return blend_rows<R, D, 3, Nu>;
+        if (taps == 4) return blend_rows<R, D, 4, Nu>;
+        if (block.window.taps[D - 1] >= 4) return blend_rows<R, D, 0, Nu>;
+      }
+    }
+    if constexpr (Nu == 0) {
+      if (taps == 1) return blend_taps<R, S, D, 1, Nu>;
+      if (taps == 2) return blend_taps<R, S, D, 2, Nu>;
+    }
+    return blend_taps<R, S, D, 0, Nu>;
+  });
+}
+
+template <class R>
+Blender<R> vector_blender(const Block<R>& block) {
+  if (block.plan.image.channel != 1 || block.plan.channels < kLanes<R>) return nullptr;
+  return specialise(block, [&](auto storage, auto ndim, auto nu) -> Blender<R> {
+    using S = decltype(storage);
+    constexpr int D = decltype(ndim)::value, Nu = decltype(nu)::value;
+    if constexpr (Nu < 2) {
+      return block.uniform_taps() == 2 ? blend_channels<R, S, D, 2, Nu>
+                                       : blend_channels<R, S, D, 0, Nu>;
+    }
+    return nullptr;
+  });
+}
+
+template Blender<float> channel_blender(const Block<float>&);
+template Blender<double> channel_blender(const Block<double>&);
+template Blender<float> vector_blender(const Block<float>&);
+template Blender<double> vector_blender(const Block<double>&);
+
+}  // namespace interpol
