@@ -1,0 +1,72 @@
+"""Chooses the back end that runs a primitive."""
+
+import contextlib
+import contextvars
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interpol._backends import native, twin
+from interpol._backends.compiled import UnavailableError
+from interpol._backends.plan import TooManyAxesError
+
+_CPU = torch.device("cpu")
+
+# Each name, the type of device that it serves, and how to load it.
+BACKENDS: dict[str, tuple[str | None, Callable[[torch.device], Any]]] = {
+    "torchscript": (None, lambda device: twin.BACKEND),
+    "native": ("cpu", lambda device: native.load()),
+    "native-avx2": ("cpu", lambda device: native.load("avx2")),
+    "native-baseline": ("cpu", lambda device: native.load("baseline")),
+}
+DEFAULTS = {"cpu": "native"}
+
+chosen = contextvars.ContextVar("interpol.backend", default="auto")
+_resolved: dict[tuple[str, torch.device], Any] = {}
+
+
+@contextlib.contextmanager
+def choosing(name: str) -> Iterator[None]:
+    token = chosen.set(name)
+    try:
+        yield
+    finally:
+        chosen.reset(token)
+
+
+def load(name: str, device: torch.device) -> Any:
+    """The back end of that name. Raises UnavailableError if it cannot serve the device."""
+    if name == "auto":
+        name = DEFAULTS.get(device.type, "torchscript")
+    serves, loader = BACKENDS[name]
+    if serves not in (None, device.type):
+        raise UnavailableError(f"the {name} back end takes {serves} tensors, got {device} tensors")
+    return loader(device)
+
+
+def _fall_back(device: torch.device, cause: UnavailableError) -> Any:
+    _resolved["auto", device] = twin.BACKEND
+    warnings.warn(
+        f"interpol runs {device} tensors on its slow TorchScript back end: {cause}",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return twin.BACKEND
+
+
+def run(primitive: str, first: Tensor, *args: Any) -> Any:
+    """Runs a primitive on the back end in force for the first operand's device."""
+    name, device = key = chosen.get(), _CPU if first.is_cpu else first.device
+    try:
+        backend = _resolved.get(key) or _resolved.setdefault(key, load(name, device))
+        return getattr(backend, primitive)(first, *args)
+    except TooManyAxesError:
+        backend = twin.BACKEND
+    except UnavailableError as error:
+        if name != "auto":
+            raise
+        backend = _fall_back(device, error)
+    return getattr(backend, primitive)(first, *args)

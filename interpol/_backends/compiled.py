@@ -1,0 +1,153 @@
+"""What the native and CUDA back ends share: planning a call and allocating its results."""
+
+import abc
+import contextvars
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interpol._backends import codes, filters
+from interpol._backends.filters import Filter, FilterOptions
+from interpol._backends.options import Options, gradient_shapes, locate_images, real_dtype
+from interpol._backends.plan import TYPES, Call, contiguous_strides, plan_call
+
+# Where to note the Points kernels that run, for _engine/shortcut.py.
+launches = contextvars.ContextVar[list[Any] | None]("interpol.launches", default=None)
+
+
+def _arithmetic_matrix(o: Options, coords: Tensor, *others: Tensor | None) -> Tensor:
+    """The kernels read a matrix in the type of their arithmetic."""
+    return coords.to(real_dtype([o.dtype, *(t.dtype for t in (coords, *others) if t is not None)]))
+
+
+def _flat_derivatives(values: Tensor, nu: int) -> Tensor:
+    """The kernels step through all the derivative axes with one stride."""
+    return values.contiguous() if nu > 1 else values
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_filter(
+    shape: torch.Size, axis: tuple[int, int, int], transpose: bool, real: torch.dtype
+) -> tuple[Filter, Tensor]:
+    dim, order, bound = axis
+    n, inner = shape[dim], math.prod(shape[dim:][1:])
+    poles, feedback, gain, _ = filters.recursion(order, real)
+    table = torch.tensor(filters.table(n, order, bound, transpose, real), dtype=real, device="cpu")
+    sizes = math.prod(shape[:dim]), n, inner, len(poles), len(table)
+    return Filter(*sizes, TYPES[real], gain, tuple(feedback)), table
+
+
+class Compiled(abc.ABC):
+    """A back end built from cuda/common. A subclass only runs the kernels."""
+
+    name: str
+
+    @abc.abstractmethod
+    def run(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
+        """Runs a Points kernel on tensors given in the order of `Buffers` in plan.h."""
+
+    @abc.abstractmethod
+    def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
+        """Filters one axis. The table is on the CPU, and the target may be the source."""
+
+    def _launch(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
+        self.run(kernel, call, *buffers)
+        if (record := launches.get()) is not None:
+            record.append((self, kernel, call, buffers))
+
+    def _sample(
+        self,
+        kernel: str,
+        image: Tensor,
+        coords: Tensor,
+        weight: Tensor | None,
+        index: Tensor | None,
+        o: Options,
+    ) -> Tensor:
+        if o.source == codes.MATRIX:
+            coords = _arithmetic_matrix(o, coords, image, weight)
+        call = plan_call(o, image, coords, weight, index)
+        if call.plan is None:
+            return image.new_zeros(call.shapes.values, dtype=o.dtype)
+        if o.reduce:
+            out = image.new_zeros(call.shapes.values, dtype=call.real)
+        else:
+            out = image.new_empty(call.shapes.values, dtype=o.dtype)
+        offsets = None if index is None else locate_images(index, call.shapes, list(image.stride()))
+        self._launch(kernel, call, image, coords, weight, offsets, out)
+        return out.to(o.dtype) if o.reduce else out
+
+    def gather(
+        self, image: Tensor, coords: Tensor, weight: Tensor | None, index: Tensor | None, o: Options
+    ) -> Tensor:
+        return self._sample("gather", image, coords, weight, index, o)
+
+    def vote(self, image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
+        return self._sample("vote", image, coords, None, index, o)
+
+    def scatter(
+        self,
+        values: Tensor,
+        coords: Tensor,
+        weight: Tensor | None,
+        index: Tensor | None,
+        size: list[int],
+        o: Options,
+    ) -> Tensor:
+        if o.source == codes.MATRIX:
+            coords = _arithmetic_matrix(o, coords, values, weight)
+        values = _flat_derivatives(values, o.nu)
+        call = plan_call(o, size, coords, weight, index, values)
+        if call.plan is None or 0 in size:
+            return values.new_zeros(size, dtype=o.dtype)
+        out = values.new_empty(size, dtype=call.real)
+        offsets = None
+        if index is not None:
+            offsets = locate_images(index, call.shapes, contiguous_strides(size))
+        self._launch("scatter", call, out, coords, weight, offsets, values)
+        return out if o.dtype == call.real else out.to(o.dtype)
+
+    def contract(
+        self,
+        image: Tensor,
+        values: Tensor,
+        coords: Tensor,
+        weight: Tensor | None,
+        index: Tensor | None,
+        wanted: list[bool],
+        o: Options,
+    ) -> tuple[Tensor, Tensor]:
+        given = coords.dtype
+        if o.source == codes.MATRIX:
+            coords = _arithmetic_matrix(o, coords, image, values, weight)
+        values = _flat_derivatives(values, o.nu)
+        call = plan_call(o, image, coords, weight, index, values)
+        shapes = gradient_shapes(o, call.shapes, wanted)
+        like = coords, coords if weight is None else weight
+        outs = [t.new_empty(shape) for t, shape in zip(like, shapes, strict=True)]
+        if call.plan is None or not any(wanted):
+            outs = [out.zero_() for out in outs]
+        else:
+            strides = list(image.stride())
+            offsets = None if index is None else locate_images(index, call.shapes, strides)
+            targets = (out if want else None for out, want in zip(outs, wanted, strict=True))
+            self._launch("contract", call, image, coords, weight, offsets, values, *targets)
+        return outs[0].to(given), outs[1].to(given if weight is None else weight.dtype)
+
+    def prefilter(self, source: Tensor, o: FilterOptions) -> Tensor:
+        axes = filters.filtered_axes(o, list(source.shape))
+        real = real_dtype([source.dtype, o.dtype])
+        target = source.new_empty(source.shape, dtype=real if axes else o.dtype)
+        if not (axes and source.dtype == real and source.is_contiguous()):
+            source = target.copy_(source)
+        for axis in axes:
+            self.run_filter(*_plan_filter(source.shape, axis, o.transpose, real), source, target)
+            source = target
+        return target.to(o.dtype)
+
+
+class UnavailableError(RuntimeError):
+    """A back end cannot run here. The message says why, and how to mend it."""

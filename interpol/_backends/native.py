@@ -1,0 +1,86 @@
+"""The native CPU back end: loads a build of cuda/host with ctypes."""
+
+import ctypes
+import functools
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import interpol
+from interpol._backends.compiled import Compiled, UnavailableError
+from interpol._backends.filters import Filter
+from interpol._backends.plan import Call, Plan
+
+# Fastest first.
+INSTRUCTION_SETS = ("avx2", "baseline")
+
+_POINTERS = {"gather": 6, "scatter": 6, "vote": 6, "contract": 8, "prefilter": 4}
+_NO_MEMORY = "interpol: no memory is left for the kernel's working buffers"
+_MEND = "reinstall interpol-engine where a C++17 compiler (GCC or Clang) is on the PATH"
+
+
+def _open(isa: str) -> ctypes.CDLL:
+    chosen = os.environ.get("INTERPOL_LIBRARY_DIR")
+    # An editable install keeps the library in a second folder of the package.
+    folders = [Path(chosen)] if chosen else [Path(root, "_lib") for root in interpol.__path__]
+    for path in (folder / f"libinterpol_{isa}.so" for folder in folders):
+        if not path.exists():
+            continue
+        try:
+            library = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise UnavailableError(f"{path} does not load ({error}); {_MEND}") from error
+        if library.interpol_struct_bytes() != ctypes.sizeof(Plan) + ctypes.sizeof(Filter):
+            raise UnavailableError(f"{path} was built from other sources; {_MEND}")
+        return library
+    raise UnavailableError(f"the {isa} library was not built; {_MEND}")
+
+
+def _torch_threads() -> tuple[ctypes.c_void_p, ...] | None:
+    """The thread pool in torch's stable C interface."""
+    for name in ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll"):
+        try:
+            library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name))
+            functions = library.torch_parallel_for, library.torch_get_num_threads
+        except (OSError, AttributeError):
+            continue
+        return tuple(ctypes.cast(function, ctypes.c_void_p) for function in functions)
+    return None
+
+
+class Native(Compiled):
+    def __init__(self, isa: str) -> None:
+        if isa == "avx2" and not _open("baseline").interpol_has_avx2():
+            raise UnavailableError("this processor lacks AVX2, FMA or F16C")
+        library, threads = _open(isa), _torch_threads()
+        if threads:
+            library.interpol_use_threads(*threads)
+        self.name = f"native-{isa}"
+        self.detail = "torch's threads" if threads else "one thread: torch's pool was not found"
+        self._kernels = {name: getattr(library, f"interpol_{name}") for name in _POINTERS}
+        for name, kernel in self._kernels.items():
+            kernel.argtypes = [ctypes.c_void_p] * _POINTERS[name]
+
+    def run(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
+        if self._kernels[kernel](
+            call.address, *[t if t is None else t.data_ptr() for t in buffers]
+        ):
+            raise MemoryError(_NO_MEMORY)
+
+    def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
+        pointers = table.data_ptr(), source.data_ptr(), target.data_ptr()
+        if self._kernels["prefilter"](ctypes.addressof(plan), *pointers):
+            raise MemoryError(_NO_MEMORY)
+
+
+@functools.cache
+def load(isa: str | None = None) -> Native:
+    """One build of the library, or the fastest that this processor runs."""
+    if isa is not None:
+        return Native(isa)
+    try:
+        return load("avx2")
+    except UnavailableError:
+        return load("baseline")

@@ -1,0 +1,151 @@
+"""The TorchScript back end: the whole engine in plain torch operators, for any device.
+
+It is the twin that the compiled kernels are tested against, their fallback, and what ONNX
+export sees.
+"""
+
+import functools
+import math
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interpol._backends import filters
+from interpol._backends.filters import FilterOptions
+from interpol._backends.options import (
+    Options,
+    Shapes,
+    gradient_shapes,
+    real_dtype,
+    shape_or_none,
+    shapes_of,
+)
+from interpol._backends.twin import points, prefilter
+
+# Taps in a chunk: what fits a CPU's cache, and what keeps a GPU busy.
+_CPU_BUDGET, _DEVICE_BUDGET = 1 << 20, 1 << 25
+
+_lock = threading.Lock()
+
+
+@functools.cache
+def scripted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Scripts at first use, so that importing is silent and free."""
+    with _lock, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=r"`torch\.jit\.script` is")
+        try:
+            return torch.jit.script(function)
+        except Exception:  # A torch without TorchScript runs the same code as Python.
+            return function
+
+
+def _is_empty(s: Shapes) -> bool:
+    return any(n == 0 for n in (*s.batch, *s.images, s.channels, *s.points))
+
+
+class Twin:
+    name = "torchscript"
+    detail = "any device"
+
+    def __init__(self, exporting: bool) -> None:
+        self._exporting = exporting
+
+    def _run(self, function: Callable[..., Any], *args: Any) -> Any:
+        if self._exporting:
+            return function(*args)
+        # Profiling and fusing costs seconds for each new shape, and gains nothing here.
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            return scripted(function)(*args)
+
+    def _budget(self, like: Tensor) -> int:
+        return 0 if self._exporting else _CPU_BUDGET if like.is_cpu else _DEVICE_BUDGET
+
+    def _prepare(
+        self,
+        o: Options,
+        image: Tensor | list[int],
+        coords: Tensor,
+        weight: Tensor | None,
+        index: Tensor | None,
+        values: Tensor | None = None,
+    ) -> tuple[Shapes, points.Points | None]:
+        size = list(image.shape if isinstance(image, Tensor) else image)
+        s = shapes_of(o, size, list(coords.shape), *map(shape_or_none, (weight, index, values)))
+        operands = (t for t in (image, coords, weight, values) if isinstance(t, Tensor))
+        real = real_dtype([o.dtype, *(t.dtype for t in operands)])
+        return s, None if _is_empty(s) else points.prepare(coords, weight, index, s, o, real)
+
+    def gather(
+        self, image: Tensor, coords: Tensor, weight: Tensor | None, index: Tensor | None, o: Options
+    ) -> Tensor:
+        s, p = self._prepare(o, image, coords, weight, index)
+        if p is None:
+            return image.new_zeros(s.values, dtype=o.dtype)
+        labels = not o.dtype.is_floating_point
+        out: Tensor = self._run(points.gather, image, p, o, labels, self._budget(image))
+        return out
+
+    def vote(self, image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
+        return self.gather(image, coords, None, index, o)
+
+    def scatter(
+        self,
+        values: Tensor,
+        coords: Tensor,
+        weight: Tensor | None,
+        index: Tensor | None,
+        size: list[int],
+        o: Options,
+    ) -> Tensor:
+        _, p = self._prepare(o, size, coords, weight, index, values)
+        if p is None:
+            return values.new_zeros(size, dtype=o.dtype)
+        out: Tensor = self._run(points.scatter, values, p, o, self._budget(values))
+        return out
+
+    def contract(
+        self,
+        image: Tensor,
+        values: Tensor,
+        coords: Tensor,
+        weight: Tensor | None,
+        index: Tensor | None,
+        wanted: list[bool],
+        o: Options,
+    ) -> tuple[Tensor, Tensor]:
+        s, p = self._prepare(o, image, coords, weight, index, values)
+        shapes = gradient_shapes(o, s, wanted)
+        if p is None:
+            outs = [coords.new_zeros(shape) for shape in shapes]
+        else:
+            outs = self._run(points.contract, image, values, p, o, wanted, self._budget(image))
+        return (
+            outs[0].reshape(shapes[0]).to(coords.dtype),
+            outs[1].reshape(shapes[1]).to((coords if weight is None else weight).dtype),
+        )
+
+    def prefilter(self, source: Tensor, o: FilterOptions) -> Tensor:
+        shape, real = list(source.shape), real_dtype([source.dtype, o.dtype])
+        out = source.to(real)
+        for dim, order, bound in filters.filtered_axes(o, shape):
+            n = int(shape[dim])
+            poles, _, gain, _ = filters.recursion(order, real)
+            table = filters.table(n, order, bound, o.transpose, real)
+            out = self._run(
+                prefilter.filter_lines,
+                out.reshape(math.prod(shape[:dim]), n, -1),
+                poles,
+                gain,
+                torch.finfo(real).eps / 8,
+                torch.tensor(table, dtype=real, device=source.device),
+                filters.end_indices(n, len(poles)),
+            )
+        return out.reshape(shape).to(o.dtype).clone(memory_format=torch.contiguous_format)
+
+
+BACKEND = Twin(exporting=False)
+EXPORTER = Twin(exporting=True)

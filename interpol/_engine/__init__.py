@@ -1,0 +1,1 @@
+"""The primitives, as registered torch operators with their derivative and vmap rules."""
