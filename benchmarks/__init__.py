@@ -1,0 +1,1 @@
+"""Benchmarks beside the peers. Run ``python -m benchmarks``; docs/speed.md gives the method."""

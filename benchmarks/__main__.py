@@ -1,0 +1,58 @@
+"""Prints each benchmark's rows as they come, and writes them all as JSON."""
+
+import argparse
+import dataclasses
+import json
+import platform
+from pathlib import Path
+
+import torch
+
+import interpol
+from benchmarks import engine, limits, predecessor
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        engine.volume,
+        engine.picture,
+        engine.variations,
+        limits.overhead,
+        limits.memory,
+        limits.scaling,
+        predecessor.torch_interpol,
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--json", type=Path, default=Path("benchmark.json"))
+    args = parser.parse_args()
+    if unknown := set(args.groups) - set(GROUPS):
+        parser.error(f"unknown groups {sorted(unknown)}; choose from {list(GROUPS)}")
+
+    torch.set_num_threads(args.threads)
+    setting = {
+        "machine": platform.machine(),
+        "torch": torch.__version__,
+        "threads": args.threads,
+        "backends": interpol.backend.info().active,
+    }
+    print(setting)
+    rows = []
+    for name in args.groups or GROUPS:
+        torch.manual_seed(0)
+        try:
+            for row in GROUPS[name]():
+                print(row, flush=True)
+                rows.append({"group": name, **dataclasses.asdict(row), "holds": row.holds})
+        except ModuleNotFoundError as error:
+            print(f"{name}: skipped from here, since {error.name} is not installed")
+    args.json.write_text(json.dumps({**setting, "rows": rows}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

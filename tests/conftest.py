@@ -1,0 +1,81 @@
+import os
+
+import pytest
+import torch
+
+import interpol
+
+# Each back end, with the device that it is tested on.
+TARGETS = [
+    ("torchscript", "cpu"),
+    ("native-baseline", "cpu"),
+    ("native-avx2", "cpu"),
+    ("torchscript", "cuda"),
+]
+
+
+def pytest_configure(config):
+    # Workers share the cores. Tests of threading set their own count.
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        torch.set_num_threads(1)
+
+
+def runnable_targets():
+    available = interpol.backend.info().available
+    devices = {"cpu", "cuda"} if torch.cuda.is_available() else {"cpu"}
+    return [(name, device) for name, device in TARGETS if name in available and device in devices]
+
+
+def move(value, device):
+    """Moves the tensors among the arguments, keeping their strides where that is possible."""
+    if isinstance(value, (list, tuple)) and any(isinstance(v, torch.Tensor) for v in value):
+        return type(value)(move(v, device) for v in value)
+    if not isinstance(value, torch.Tensor) or value.device.type == device:
+        return value
+    if value.requires_grad or value.is_conj() or value.is_neg() or not value.numel():
+        return value.to(device)
+    span = 1 + sum((n - 1) * step for n, step in zip(value.shape, value.stride(), strict=True))
+    return value.as_strided((span,), (1,)).to(device).as_strided(value.shape, value.stride())
+
+
+class Engine:
+    """interpol on one device: `engine.grid_pull(...)` takes and returns CPU tensors."""
+
+    def __init__(self, target, backend, device):
+        self._target, self.backend, self.device = target, backend, device
+
+    def __getattr__(self, name):
+        return self.wrap(getattr(self._target, name))
+
+    def __call__(self, *args, **kwargs):
+        moved = {key: move(value, self.device) for key, value in kwargs.items()}
+        return move(self._target(*move(args, self.device), **moved), "cpu")
+
+    def wrap(self, target):
+        return Engine(target, self.backend, self.device)
+
+
+@pytest.fixture(params=runnable_targets(), ids="-".join)
+def engine(request):
+    with interpol.backend.use(request.param[0]):
+        yield Engine(interpol, *request.param)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def threads():
+    """Sets the number of threads until the test ends."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
