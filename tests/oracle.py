@@ -33,13 +33,10 @@ def basis(t, order, nu):
     """A derivative of the B-spline, from the right, in exact arithmetic."""
     if nu > order:
         return 0.0
-    knots = (t + Fraction(order + 1, 2) - j for j in range(order + 2))
-    terms = (
-        (-1) ** j * math.comb(order + 1, j) * u ** (order - nu)
-        for j, u in enumerate(knots)
-        if u >= 0
-    )
-    return float(sum(terms) / math.factorial(order - nu))
+    top, bottom = t.as_integer_ratio()
+    knots = (2 * top + (order + 1 - 2 * j) * bottom for j in range(order + 2))
+    terms = ((-1) ** j * math.comb(order + 1, j) * u ** (order - nu) for j, u in enumerate(knots) if u >= 0)
+    return sum(terms) / ((2 * bottom) ** (order - nu) * math.factorial(order - nu))
 
 
 @cache

@@ -21,9 +21,10 @@ std::vector<Term> terms_of(const Plan& plan, const Buffers& buffers,
   std::vector<Term> terms;
   for (int c = 0; c < int(slots.size()); ++c) {
     for (int d = 0; d < plan.ndim && buffers.grad_coords; ++d) {
-      const Axis& axis = plan.axis[d];
-      if (jet_order(plan.ndim, slots[c], d) >= degree_of(axis.order)) continue;
-      terms.push_back({int(axis.component), c, jet_raise(plan.ndim, slots[c], d)});
+      const int slot = jet_raise(plan.ndim, slots[c], d);
+      bool flat = false;
+      for (int e = 0; e < plan.ndim; ++e) flat |= jet_order(plan.ndim, slot, e) > degree_of(plan.axis[e].order);
+      if (!flat) terms.push_back({int(plan.axis[d].component), c, slot});
     }
     if (buffers.grad_weight) terms.push_back({plan.ndim, c, slots[c]});
   }

@@ -94,7 +94,11 @@ def margin_of(extrapolate: Flag) -> float:
     return 0.05 if code == 0 else codes.NO_WINDOW if code == 1 else 0.55
 
 
-def as_float(value: Number) -> float:
+def as_float(value: Number, argument: str = "fill") -> float:
+    if not torch.jit.is_scripting():
+        if type(value) is not int and not hasattr(value, "__float__"):
+            raise TypeError(f"{argument} must be a real number, got {value}")
+        return float(value)
     # TorchScript must see each member of the union on its own.
     return float(value) if isinstance(value, int) else float(value)  # noqa: RUF034
 
