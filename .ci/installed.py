@@ -1,0 +1,22 @@
+"""Checks an installed wheel, with no extras and no checkout."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+import interpol
+
+package = Path(interpol.__file__).parent
+assert package.is_relative_to(sys.prefix), package
+assert (package / "_sources/cuda/common/point.h").exists()
+print(interpol.backend.info())
+assert interpol.backend.info().active["cpu"].startswith("native")
+
+image = torch.randn(2, 3, 30, 40, requires_grad=True)
+for name in "native", "torchscript":
+    with interpol.backend.use(name):
+        out = interpol.grid_pull(image, interpol.identity_grid((30, 40)), "cubic", prefilter=True)
+    torch.testing.assert_close(out, image)
+    torch.testing.assert_close(torch.autograd.grad(out.sum(), image)[0], torch.ones_like(image))
+print(f"The wheel runs beside torch {torch.__version__}.")

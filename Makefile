@@ -1,0 +1,48 @@
+# Each target sets up what it needs in a virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+# For instance TORCH=torch==2.13.0
+TORCH ?= torch
+
+BIN := $(VENV)/bin
+SOURCES := pyproject.toml CMakeLists.txt $(wildcard cuda/common/* cuda/host/*)
+
+.PHONY: demo test lint bench sanitize figures
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/demo.py demo.png
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.bench build/torch-interpol
+	$(BIN)/python -m benchmarks
+
+figures: $(VENV)/.demo
+	$(BIN)/python docs/figures.py
+
+# Needs GCC and CMake. Python is not instrumented, so the runtimes are loaded ahead of it.
+sanitize: $(VENV)/.test
+	cmake -S . -B build/sanitize -DINTERPOL_SANITIZE=ON -DCMAKE_CXX_COMPILER=g++
+	cmake --build build/sanitize -j 2
+	INTERPOL_LIBRARY_DIR=build/sanitize ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	$(BIN)/python -m pytest -q -n 2 --capture=sys -k native tests/test_properties.py tests/test_hard_inputs.py
+
+$(VENV)/.installed: $(SOURCES)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q "$(TORCH)" -e .
+	touch $@
+
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.installed
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@
+
+# The rival has our import name, so it lives outside the environment.
+build/torch-interpol: | $(VENV)/.installed
+	$(BIN)/python -m pip install -q --no-deps --target $@ torch-interpol==0.3.0
