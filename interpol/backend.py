@@ -22,8 +22,8 @@ def _device_for(name: str) -> torch.device:
 def use(name: str) -> Iterator[None]:
     """Runs the calls in the block, and later their backward passes, on one back end.
 
-    The names are ``"auto"``, ``"torchscript"``, ``"native"``, ``"native-avx2"`` and
-    ``"native-baseline"``. One that cannot run raises ``RuntimeError``; only
+    The names are ``"auto"``, ``"torchscript"``, ``"native"``, ``"native-avx2"``,
+    ``"native-baseline"`` and ``"cuda"``. One that cannot run raises ``RuntimeError``; only
     ``"auto"`` falls back. Like ``torch.no_grad``, the choice belongs to the calling thread.
     """
     names = ["auto", *_backends.BACKENDS]

@@ -11,6 +11,7 @@ TARGETS = [
     ("native-baseline", "cpu"),
     ("native-avx2", "cpu"),
     ("torchscript", "cuda"),
+    ("cuda", "cuda"),
 ]
 
 

@@ -73,7 +73,11 @@ INTERPOL_INLINE R not_a_number() {
 
 template <class R>
 INTERPOL_INLINE bool is_finite(R x) {
+#if defined(__CUDACC__)
+  return isfinite(x);  // If x is a product, x - x may be fused and give its rounding error.
+#else
   return x - x == R(0);
+#endif
 }
 
 // The rounding that the shared bodies need. The host supplies the same for its vectors.

@@ -78,8 +78,8 @@ INTERPOL_INLINE Index image_offset(const Plan& plan, const Buffers& buffers, Ind
   return buffers.offsets ? Index(buffers.offsets[row]) : offset_of(plan.image.rows, row);
 }
 
-template <class R, class T>
-INTERPOL_INLINE T to_voxels(T u, const Axis& axis) {
+template <class R, class T, class A>
+INTERPOL_INLINE T to_voxels(T u, const A& axis) {
   return (u + R(1)) * R(axis.scale) + R(axis.shift);
 }
 

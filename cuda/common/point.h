@@ -22,9 +22,9 @@ struct AxisTaps {
 };
 
 // Finds the taps of x, in voxels, and their weights up to derivative nu. Nu is nu if that is
-// known at compile time, else -1.
-template <int Order, int Nu, class R, class Index, int MaxTaps, int MaxNu>
-INTERPOL_INLINE int locate(R x, const Axis& axis, int bound, int fold, bool round_up, int nu,
+// known at compile time, else -1. A is Axis, or has its fields in narrower types.
+template <int Order, int Nu, class R, class A, class Index, int MaxTaps, int MaxNu>
+INTERPOL_INLINE int locate(R x, const A& axis, int bound, int fold, bool round_up, int nu,
                            AxisTaps<R, Index, MaxTaps, MaxNu>& taps) {
   constexpr int kTaps = taps_of(Order), kUnrolled = Nu + 1;
   const int derivatives = nu + 1;

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._backends import native, twin
+from interpol._backends import cuda, native, twin
 from interpol._backends.compiled import UnavailableError
 from interpol._backends.plan import TooManyAxesError
 
@@ -21,8 +21,9 @@ BACKENDS: dict[str, tuple[str | None, Callable[[torch.device], Any]]] = {
     "native": ("cpu", lambda device: native.load()),
     "native-avx2": ("cpu", lambda device: native.load("avx2")),
     "native-baseline": ("cpu", lambda device: native.load("baseline")),
+    "cuda": ("cuda", cuda.load),
 }
-DEFAULTS = {"cpu": "native"}
+DEFAULTS = {"cpu": "native", "cuda": "cuda"}
 
 chosen = contextvars.ContextVar("interpol.backend", default="auto")
 _resolved: dict[tuple[str, torch.device], Any] = {}

@@ -1,0 +1,36 @@
+// Points, forward: samples an image, or its derivatives.
+#include "sample.h"
+
+namespace interpol {
+
+// The values are contiguous. One thread makes the whole of a sum, so it needs no atomics.
+template <class S>
+INTERPOL_KERNEL gather(INTERPOL_BY_VALUE PointsParams params) {
+  using R = typename S::Real;
+  using Index = typename S::Index;
+  constexpr int kComponents = S::components();
+  const Plan& plan = params.plan;
+  const Index samples = S::has(kSummed) ? Index(plan.samples) : 1;
+  const Index outputs = Index(plan.points) / samples;
+  auto* values = static_cast<typename S::Value*>(params.values);
+
+  each_item<S>(plan, outputs, params.parts, [&](const Item<Index>& item) {
+    INTERPOL_ROLLED
+    for (Index k = 0; k < samples; ++k) {
+      const Located<S, S::kNu> point(params, item.row, item.point * samples + k);
+      each_channel(plan, item, [&](Index channel) {
+        const Sample<S, S::kNu> sample(params, point, channel);
+        const Index plane = item.row * Index(plan.channels) + channel;
+        each_component<S, S::kNu>(plan, [&](int component, Partial partial) {
+          const auto pack = point.weight * sample(partial);
+          repeat<S::kWidth>(0, [&](int l) {
+            auto& out = values[((plane + l) * outputs + item.point) * kComponents + component];
+            put(out, k == 0 ? pack.lane[l] : R(widen(out)) + pack.lane[l]);
+          });
+        });
+      });
+    }
+  });
+}
+
+}  // namespace interpol

@@ -1,0 +1,68 @@
+"""The CUDA back end: the kernels of cuda/device, specialised by NVRTC at first use."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from interpol._backends import codes
+from interpol._backends.compiled import Compiled, UnavailableError
+from interpol._backends.cuda import points, prefilter
+from interpol._backends.cuda.driver import CupyLauncher
+from interpol._backends.cuda.launcher import Launcher
+from interpol._backends.filters import Filter
+from interpol._backends.options import Options
+from interpol._backends.plan import Call, plan_call
+
+
+def _check(launcher: Launcher) -> None:
+    """Samples a tiny image where the answer is known. This alone waits for the device."""
+    image, coords, out = (
+        torch.tensor(data, dtype=torch.float32, device=launcher.device)
+        for data in ([[10, 30, 70]], [[0.25], [1.5], [-0.5]], [[0, 0, 0]])
+    )
+    o, expected = Options(torch.float32, [1], [codes.ZERO], []), [[15.0, 50.0, 5.0]]
+    call = plan_call(o, image, coords, None, None)
+    points.run(launcher, "gather", call, image, coords, None, None, out)
+    try:
+        got = out.tolist()
+    except torch.AcceleratorError as error:
+        raise UnavailableError(f"a test kernel failed on {launcher.device}: {error}") from error
+    if got != expected:
+        raise UnavailableError(f"a test kernel gave {got} on {launcher.device}, not {expected}")
+
+
+class Cuda(Compiled):
+    name = "cuda"
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self._checked = launcher, False
+        self.detail = launcher.detail
+
+    def launcher(self) -> Launcher:
+        """The launcher, tested at its first use outside graph capture."""
+        if not self._checked and not self._launcher.capturing():
+            _check(self._launcher)
+            self._checked = True
+        return self._launcher
+
+    def run(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
+        points.run(self.launcher(), kernel, call, *buffers)
+
+    def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
+        prefilter.run(self.launcher(), plan, table, source, target)
+
+
+@functools.cache
+def _on_device(index: int) -> Cuda:
+    return Cuda(CupyLauncher(torch.device("cuda", index)))
+
+
+def load(device: torch.device) -> Cuda:
+    if torch.version.hip:
+        raise UnavailableError("the kernels are for NVIDIA GPUs, and this torch is built for ROCm")
+    if not torch.cuda.is_available():
+        raise UnavailableError("torch finds no CUDA device")
+    backend = _on_device(torch.cuda.current_device() if device.index is None else device.index)
+    backend.launcher()
+    return backend
