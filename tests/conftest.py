@@ -16,9 +16,21 @@ TARGETS = [
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a CUDA device")
     # Workers share the cores. Tests of threading set their own count.
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests whose engine is on the GPU, and skips the marked ones where there is none."""
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        if params.get("engine", (None, None))[1] == "cuda":
+            item.add_marker(pytest.mark.gpu)
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
 def runnable_targets():

@@ -50,15 +50,16 @@ class CupyLauncher(Launcher):
     def enqueue(
         self, kernel: Kernel, blocks: int, params: ctypes.Structure, tensors: dict[str, Tensor]
     ) -> None:
-        cuda, step = self._cupy.cuda, "compile"
+        step = "compile"
         argument = np.frombuffer(memoryview(params), _record(ctypes.sizeof(params)))
         # Fetched each time: under graph capture the current stream is a new one.
         stream = torch.cuda.current_stream(self.device)
         try:
-            with cuda.Device(self.device.index):
+            # CuPy follows. Its own guard would leave a context on the device that it returns to.
+            with torch.cuda.device(self.device):
                 function = self._functions.get(kernel) or self._compile(kernel)
                 step = "launch"
-                with cuda.Stream.from_external(stream):
+                with self._cupy.cuda.Stream.from_external(stream):
                     function((blocks,), (THREADS,), (argument,))
         except Exception as error:  # CuPy's errors have no common base.
             raise UnavailableError(f"could not {step} {kernel.expression}: {error}") from error
