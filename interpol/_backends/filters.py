@@ -40,7 +40,7 @@ class Recursion(NamedTuple):
     horizon: int  # the distance at which a sample's influence falls below rounding
 
 
-def _at_integers(order: int) -> list[float]:
+def at_integers(order: int) -> list[float]:
     """The B-spline at -(order // 2), ..., order // 2."""
 
     def spline(x: int) -> float:
@@ -55,7 +55,7 @@ def _at_integers(order: int) -> list[float]:
 
 @functools.cache
 def recursion(order: int, real: torch.dtype) -> Recursion:
-    kernel = np.array(_at_integers(order))
+    kernel = np.array(at_integers(order))
     poles = np.array([z.real for z in np.roots(kernel) if abs(z) < 1])
     poles -= np.polyval(kernel, poles) / np.polyval(np.polyder(kernel), poles)
     horizon = math.log(torch.finfo(real).eps / 8) / math.log(np.abs(poles).max())
@@ -77,7 +77,7 @@ def _sampling_matrix(n: int, order: int, bound: int) -> _Matrix:
         codes.DFT: [eye],
     }
     taps, matrix = np.concatenate(period[bound]), np.zeros((n, n))
-    for shift, weight in enumerate(_at_integers(order), -reach):
+    for shift, weight in enumerate(at_integers(order), -reach):
         matrix += weight * taps[(np.arange(n) + shift) % len(taps)]
     return matrix
 

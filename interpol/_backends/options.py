@@ -48,6 +48,9 @@ def broadcast(a: list[int], b: list[int]) -> list[int]:
     for i in range(len(a)):
         if a[i] != b[i] and a[i] != 1 and b[i] != 1:
             raise ValueError(f"batch shapes {a} and {b} do not broadcast: sizes must match or be 1")
+    if not torch.jit.is_scripting() and torch.jit.is_tracing():
+        # A trace would keep the branch that its example took.
+        return [m + (m == 1) * (n - 1) for m, n in zip(a, b, strict=True)]
     return [b[i] if a[i] == 1 else a[i] for i in range(len(a))]
 
 

@@ -18,7 +18,10 @@ def identity_grid(
 ) -> Tensor:
     """The grid that leaves an image as it is: ``(*shape, D)``, with entry ``[i, j] == (i, j)``."""
     shape = check_shape("identity_grid", shape, len(shape), 0)
-    return add_identity_grid_(torch.zeros(shape + [len(shape)], dtype=dtype, device=device))
+    # Nothing is written in place: torch.func.linearize would fold the grid before the writes.
+    like, last = torch.empty(0, dtype=dtype, device=device), len(shape) - 1
+    axes = [_indices(like, n, last - d).to(like.dtype).expand(shape) for d, n in enumerate(shape)]
+    return torch.stack(axes, -1)
 
 
 def _check_displacement(name: str, disp: Tensor) -> None:

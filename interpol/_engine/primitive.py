@@ -11,6 +11,7 @@ from torch import Tensor
 from interpol import _backends
 from interpol._backends import twin
 from interpol._backends.options import is_half
+from interpol._engine import tracing
 from interpol._engine.internals import binding
 
 _library = torch.library.Library("interpol", "DEF")
@@ -62,6 +63,8 @@ class Primitive:
         if binding.needs_dispatcher(tensors):
             if _exporting_to_onnx():
                 return getattr(twin.EXPORTER, self.name)(*args)
+            if torch.jit.is_tracing():
+                return tracing.call(self.name, self.schema, (*args[:-1], *args[-1]))
             return self.op(*args[:-1], *args[-1])
         # Two trips through the dispatcher into Python would triple the cost of a small call.
         if torch.is_grad_enabled():
@@ -95,6 +98,8 @@ class Primitive:
 
     def _autograd(self, keys: Any, *flat: Any) -> Any:
         below, args = binding.below_autograd(self.op, keys), self._pack(flat)
+        if _exporting_to_onnx():  # The call is in a program that was captured earlier.
+            return getattr(twin.EXPORTER, self.name)(*args)
         state = (lambda *a: below(*a[:-1], *a[-1])), args[self.tensors :]
         return binding.apply(self._function, *args[: self.tensors], state)
 

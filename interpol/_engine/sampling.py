@@ -111,7 +111,8 @@ def _with_fill(o: Options, fill: float, dtype: torch.dtype) -> Options:
 
 def _coefficients(image: Tensor, o: Options) -> Tensor:
     real = real_dtype([image.dtype, o.dtype])
-    if o.fill != 0 and math.isfinite(o.fill) and codes.ZERO in o.bound:
+    # torch.compile may make the fill a symbol, which math.isfinite does not take.
+    if o.fill != 0 and abs(o.fill) < math.inf and codes.ZERO in o.bound:
         # The fill reaches the samples near an edge. Solve for what is left of them.
         spatial = list(image.shape[-len(o.order) :])
         zeros = image.new_zeros([1], dtype=real).expand([1] + spatial)

@@ -132,7 +132,10 @@ class Twin:
         shape, real = list(source.shape), real_dtype([source.dtype, o.dtype])
         out = source.to(real)
         for dim, order, bound in filters.filtered_axes(o, shape):
-            n = int(shape[dim])
+            n = shape[dim]
+            if not isinstance(n, int):  # It is being exported for any length.
+                out = prefilter.iterate(out.reshape(shape), dim, order, bound, o.transpose)
+                continue
             poles, _, gain, _ = filters.recursion(order, real)
             table = filters.table(n, order, bound, o.transpose, real)
             out = self._run(

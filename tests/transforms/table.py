@@ -1,0 +1,71 @@
+"""The operators that every test in this folder runs on. A new operator joins with a line."""
+
+# ruff: noqa: E501
+
+import pytest
+import torch
+
+import interpol
+from tests.transforms import reference as ref
+
+
+def uniform(*shape, low=-1.0, high=1.0):
+    """Makes a float64 operand. Axes given as strings, such as "4", grow with `extra`."""
+
+    def make(extra):
+        sizes = [int(n) + extra if isinstance(n, str) else n for n in shape]
+        return low + (high - low) * torch.rand(sizes, dtype=torch.float64)
+
+    make.dynamic = [axis for axis, n in enumerate(shape) if isinstance(n, str)]
+    return make
+
+
+class Operator:
+    """`function(*operands, **options)`, and a plain-torch `reference` with the same arguments.
+
+    Every operand is differentiated. Put any other tensor among the options.
+    """
+
+    def __init__(self, function, reference, *operands, **options):
+        self.function, self.operands, self.options = function, operands, options
+        self.name = function.__name__
+        self.call = lambda *inputs: function(*inputs, **options)
+        self.reference = lambda *inputs: reference(*inputs, **options)
+
+    def inputs(self, extra=0, dtype=torch.float64):
+        return tuple(make(extra).to(dtype) for make in self.operands)
+
+    def module(self):
+        return Module(self.call)
+
+    def dynamic_shapes(self):
+        """For exporting `module()`. It is an error if one of these axes turns out to be fixed."""
+        axes = (dict.fromkeys(make.dynamic, torch.export.Dim.DYNAMIC) for make in self.operands)
+        return (tuple(axes),)
+
+
+class Module(torch.nn.Module):
+    def __init__(self, call):
+        super().__init__()
+        self.call = call
+
+    def forward(self, *inputs):
+        return self.call(*inputs)
+
+
+LINE, LINE_GRID = uniform("2", 2, "5"), uniform("2", "4", 1, low=-1, high=5)
+IMAGE, GRID = uniform("2", 2, "4", "5"), uniform("2", "3", "2", 2, low=-0.7, high=3.7)
+VALUES = uniform("2", 2, "3", "2")
+
+# fmt: off
+OPERATORS = [
+    Operator(interpol.grid_pull, ref.grid_pull, IMAGE, GRID, interpolation=3, bound="zero", prefilter=True, fill=0.5),
+    Operator(interpol.grid_push, ref.grid_push, VALUES, GRID, interpolation=3, bound="dct1", extrapolate=1, prefilter=True),
+    Operator(interpol.grid_count, ref.grid_count, GRID, shape=[4, 5], interpolation=[1, 3], bound="dst2", extrapolate=2),
+    Operator(interpol.grid_grad, ref.grid_grad, IMAGE, GRID, interpolation=[4, 1], bound=["dft", "replicate"], extrapolate=1),
+    Operator(interpol.grid_hess, ref.grid_hess, LINE, LINE_GRID, interpolation=5, bound="dst1", extrapolate=2),
+    Operator(interpol.spline_coeff_nd, ref.spline_coeff_nd, IMAGE, interpolation=4, bound="replicate", dim=1),
+]
+# fmt: on
+
+each_operator = pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)

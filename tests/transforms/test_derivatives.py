@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from tests.transforms import transforms
+from tests.transforms.table import each_operator
+from tests.transforms.transforms import assert_same
+
+
+@each_operator
+@pytest.mark.parametrize("transform", transforms.ALL, ids=lambda t: t.__name__)
+def test_transform(op, transform):
+    inputs = op.inputs()
+    assert_same(transform(op.call, inputs), transform(op.reference, inputs))
+
+
+@each_operator
+def test_three_derivatives_on_every_back_end(op, engine):
+    inputs = op.inputs()
+    for transform in (transforms.three_backwards, transforms.jvp):
+        moved = tuple(x.to(engine.device) for x in inputs)
+        assert_same(transform(op.call, moved), transform(op.reference, inputs))
+
+
+@each_operator
+def test_finite_differences(op):
+    inputs = transforms.leaves(op.inputs())
+    assert torch.autograd.gradcheck(op.call, inputs, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(op.call, inputs, check_fwd_over_rev=True, fast_mode=True)
+
+
+@each_operator
+def test_linearize(op):
+    inputs = op.inputs()
+    tangents = transforms.probes(inputs)
+    with pytest.warns(UserWarning, match="get_attr"):  # torch.func.linearize always does
+        out, linear = torch.func.linearize(op.call, *inputs)
+    assert_same((out, linear(*tangents)), transforms.jvp(op.reference, inputs))
