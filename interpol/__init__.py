@@ -1,8 +1,26 @@
 """Differentiable grid interpolation for PyTorch."""
 
-from interpol import api, backend, bounds, splines
+from interpol import api, backend, bounds, functional, ndimage, splines
+from interpol._custom import apply_tables, sample
+from interpol._warping import affine_pull, affine_push, warp, warp_push
 from interpol.api import *  # noqa: F403
+from interpol.resize import resize
+from interpol.restrict import restrict
 
 __version__ = "0.1.0"
-__all__ = ["backend", "bounds", "splines"]
+__all__ = [
+    "affine_pull",
+    "affine_push",
+    "apply_tables",
+    "backend",
+    "bounds",
+    "functional",
+    "ndimage",
+    "resize",
+    "restrict",
+    "sample",
+    "splines",
+    "warp",
+    "warp_push",
+]
 __all__ += api.__all__

@@ -35,7 +35,11 @@ def basis(t, order, nu):
         return 0.0
     top, bottom = t.as_integer_ratio()
     knots = (2 * top + (order + 1 - 2 * j) * bottom for j in range(order + 2))
-    terms = ((-1) ** j * math.comb(order + 1, j) * u ** (order - nu) for j, u in enumerate(knots) if u >= 0)
+    terms = (
+        (-1) ** j * math.comb(order + 1, j) * u ** (order - nu)
+        for j, u in enumerate(knots)
+        if u >= 0
+    )
     return sum(terms) / ((2 * bottom) ** (order - nu) * math.factorial(order - nu))
 
 

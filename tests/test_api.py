@@ -204,7 +204,7 @@ def test_import_paths():
 def test_importing_and_calling_are_silent_and_load_nothing_heavy():
     script = """
 import sys, torch, interpol
-interpol.grid_pull(torch.ones(3, requires_grad=True), torch.ones(1, 1), 3, prefilter=True).backward()
+interpol.pull(torch.ones(3, requires_grad=True), torch.ones(1, 1), 3, prefilter=True).backward()
 assert not {"torch._dynamo", "torch.onnx", "scipy", "cupy", "pytest"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)

@@ -5,7 +5,7 @@
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -13,16 +13,9 @@ import interpol
 from interpol._backends import codes
 from interpol._backends.options import Options
 from interpol._engine import points
+from tests.strategies import quick, sizes
 
 WILD = [float("nan"), float("inf"), -float("inf"), 1e30, -1e30, 2.0**31, -(2.0**31), 2.0**63, -0.0]
-quick = settings(
-    max_examples=60,
-    deadline=None,
-    derandomize=True,
-    phases=[Phase.generate],  # Shrinking takes minutes here.
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
 
 
 @pytest.fixture(autouse=True)
@@ -50,10 +43,6 @@ def coordinates(draw, shape, scale, dtype):
     return relaid(draw, coords)
 
 
-def sizes(draw, ndim, most):
-    return draw(st.lists(st.integers(1, most), min_size=ndim, max_size=ndim))
-
-
 def agree(engine, function, *operands):
     """Compares the result, and the gradient of each floating operand."""
 
@@ -78,7 +67,7 @@ def agree(engine, function, *operands):
             assert torch.equal(a, b)
 
 
-@quick
+@quick(60)
 @given(data=st.data())
 def test_public_functions(engine, data):
     draw = data.draw
@@ -116,7 +105,7 @@ def test_public_functions(engine, data):
     agree(engine, lambda x, g: interpol.grid_pull(x, g, *options), (2 * image).short(), grid)
 
 
-@quick
+@quick(60)
 @given(data=st.data())
 def test_every_option_of_the_primitive(engine, data):
     draw = data.draw

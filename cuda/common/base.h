@@ -8,9 +8,16 @@
 #else
 #include <math.h>
 #include <string.h>
+#if defined(__SANITIZE_ADDRESS__)
+// Instrumenting fully inlined loops takes many minutes.
+#define INTERPOL_INLINE inline
+#define INTERPOL_LAMBDA
+#define INTERPOL_UNROLL
+#else
 #define INTERPOL_INLINE inline __attribute__((always_inline))
 #define INTERPOL_LAMBDA __attribute__((always_inline))
 #define INTERPOL_UNROLL _Pragma("GCC unroll 16")
+#endif
 #endif
 
 namespace interpol {
@@ -74,9 +81,9 @@ INTERPOL_INLINE R not_a_number() {
 template <class R>
 INTERPOL_INLINE bool is_finite(R x) {
 #if defined(__CUDACC__)
-  return isfinite(x);  // If x is a product, x - x may be fused and give its rounding error.
+  return isfinite(x);
 #else
-  return x - x == R(0);
+  return __builtin_isfinite(x);
 #endif
 }
 

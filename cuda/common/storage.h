@@ -75,4 +75,16 @@ INTERPOL_INLINE void put(Half& to, R value) {
 #endif
 }
 
+// A uint8 intensity. Storing one rounds half up, and clamps.
+struct Byte {
+  unsigned char bits;
+};
+
+INTERPOL_INLINE float widen(Byte value) { return value.bits; }
+
+template <class R>
+INTERPOL_INLINE void put(Byte& to, R value) {
+  to.bits = (unsigned char)(value > R(0) ? lesser(value + R(0.5), R(255)) : R(0));
+}
+
 }  // namespace interpol

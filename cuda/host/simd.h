@@ -166,13 +166,15 @@ constexpr R kExactLimit = sizeof(R) == 4 ? 1 << 22 : 1 << 29;
 
 // A vector of storage elements, as they lie in memory, converted to R.
 template <class S>
-using BitsOf = std::conditional_t<std::is_class_v<S>, unsigned short, S>;
+using BitsOf = std::conditional_t<!std::is_class_v<S>, S, std::conditional_t<sizeof(S) == 1, unsigned char, unsigned short>>;
 
 template <class R, class S>
 INTERPOL_INLINE Vec<R> widen_lanes(VecN<BitsOf<S>, kLanes<R>> bits) {
   if constexpr (!std::is_class_v<S>) {
     return __builtin_convertvector(bits, Vec<R>);
 #if defined(__AVX2__)
+  } else if constexpr (sizeof(R) == 4 && std::is_same_v<S, Byte>) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bit_cast<i64>(bits))));
   } else if constexpr (sizeof(R) == 4 && std::is_same_v<S, Half>) {
     return _mm256_cvtph_ps(bit_cast<__m128i>(bits));
   } else if constexpr (sizeof(R) == 4) {
@@ -193,6 +195,17 @@ INTERPOL_INLINE void store_as(S* to, V v) {
 #if defined(__AVX2__)
   if constexpr (std::is_same_v<S, Half> && sizeof(v[0]) == 4) {
     return store(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+  } else if constexpr (std::is_class_v<S> && sizeof(v[0]) == 4) {
+    __m256i whole;
+    if constexpr (std::is_same_v<S, Byte>) {
+      whole = _mm256_cvttps_epi32(lesser(v + 0.5f, splat(255.f)));
+    } else {
+      const auto bits = bit_cast<VecN<unsigned, 8>>(v);
+      whole = bit_cast<__m256i>(v != v ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+    }
+    const __m128i words = _mm_packus_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    if constexpr (sizeof(S) == 2) return store(to, words);
+    return store(to, _mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
   }
 #endif
   if constexpr (std::is_class_v<S>) {

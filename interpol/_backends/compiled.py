@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._backends import codes, filters
+from interpol._backends import codes, filters, tables
 from interpol._backends.filters import Filter, FilterOptions
 from interpol._backends.options import Options, gradient_shapes, locate_images, real_dtype
 from interpol._backends.plan import TYPES, Call, contiguous_strides, plan_call
@@ -52,6 +52,16 @@ class Compiled(abc.ABC):
     @abc.abstractmethod
     def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
         """Filters one axis. The table is on the CPU, and the target may be the source."""
+
+    @abc.abstractmethod
+    def run_table(self, kernel: str, plan: tables.Table, *buffers: Tensor | None) -> None:
+        """Runs a Tables kernel on tensors given in the order of `TableBuffers` in table.h."""
+
+    def table_apply(self, *operands: Any) -> Tensor:
+        return tables.apply(self.run_table, *operands)
+
+    def table_dot(self, *operands: Any) -> Tensor:
+        return tables.dot(self.run_table, *operands)
 
     def _launch(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
         self.run(kernel, call, *buffers)

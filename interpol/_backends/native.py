@@ -12,11 +12,13 @@ import interpol
 from interpol._backends.compiled import Compiled, UnavailableError
 from interpol._backends.filters import Filter
 from interpol._backends.plan import Call, Plan
+from interpol._backends.tables import Table
 
 # Fastest first.
 INSTRUCTION_SETS = ("avx2", "baseline")
 
 _POINTERS = {"gather": 6, "scatter": 6, "vote": 6, "contract": 8, "prefilter": 4}
+_POINTERS |= {"table_apply": 6, "table_dot": 6}
 _NO_MEMORY = "interpol: no memory is left for the kernel's working buffers"
 _MEND = "reinstall interpol-engine where a C++17 compiler (GCC or Clang) is on the PATH"
 
@@ -32,7 +34,7 @@ def _open(isa: str) -> ctypes.CDLL:
             library = ctypes.CDLL(str(path))
         except OSError as error:
             raise UnavailableError(f"{path} does not load ({error}); {_MEND}") from error
-        if library.interpol_struct_bytes() != ctypes.sizeof(Plan) + ctypes.sizeof(Filter):
+        if library.interpol_struct_bytes() != sum(map(ctypes.sizeof, (Plan, Filter, Table))):
             raise UnavailableError(f"{path} was built from other sources; {_MEND}")
         return library
     raise UnavailableError(f"the {isa} library was not built; {_MEND}")
@@ -72,6 +74,11 @@ class Native(Compiled):
     def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
         pointers = table.data_ptr(), source.data_ptr(), target.data_ptr()
         if self._kernels["prefilter"](ctypes.addressof(plan), *pointers):
+            raise MemoryError(_NO_MEMORY)
+
+    def run_table(self, kernel: str, plan: Table, *buffers: Tensor | None) -> None:
+        pointers = [t if t is None else t.data_ptr() for t in buffers]
+        if self._kernels[kernel](ctypes.addressof(plan), *pointers):
             raise MemoryError(_NO_MEMORY)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from interpol._backends.options import is_half
-from interpol._engine.arguments import check_shape
+from interpol._engine.arguments import check_shape, check_tensor
 
 
 def _indices(like: Tensor, size: int, trailing: int) -> Tensor:
@@ -53,13 +53,33 @@ def add_identity_grid(disp: Tensor) -> Tensor:
 
 def apply_matrix(matrix: Tensor, shape: list[int]) -> Tensor:
     """(..., D, len(shape) + 1) to (..., *shape, D). No matmul: autocast would round it."""
-    columns = matrix.transpose(-1, -2)
-    for _ in shape:
-        columns = columns.unsqueeze(-3)
-    grid = columns.select(-2, len(shape))
-    for q, size in enumerate(shape):
-        grid = grid + columns.select(-2, q) * _indices(matrix, size, len(shape) - q)
-    return grid.contiguous()
+    ndim, last = matrix.shape[-2], len(shape) - 1
+    matrix = matrix.to(torch.float32) if is_half(matrix.dtype) else matrix
+    # Each column is repeated along the last axis, so that the large sums run over long rows.
+    columns = (
+        matrix.transpose(-1, -2)
+        .unsqueeze(-2)
+        .expand(list(matrix.shape[:-2]) + [-1, shape[last], -1])
+    )
+    grid = columns.select(-3, last + 1) + columns.select(-3, last) * _indices(
+        matrix, shape[last], 1
+    )
+    grid, columns = grid.flatten(-2), columns.flatten(-2)
+    for q in range(last - 1, -1, -1):
+        grid, columns = grid.unsqueeze(q - last - 1), columns.unsqueeze(-3)
+        grid = torch.addcmul(grid, columns.select(-2, q), _indices(matrix, shape[q], last - q))
+    return grid.reshape(list(matrix.shape[:-2]) + shape + [ndim])
+
+
+def matrix_rows(name: str, argument: str, matrix: Tensor, ndim: int) -> Tensor:
+    """(..., D or D + 1, D + 1) as (..., D, D + 1)."""
+    check_tensor(name, argument, matrix)
+    if matrix.dim() < 2 or matrix.shape[-1] != ndim + 1 or not ndim <= matrix.shape[-2] <= ndim + 1:
+        raise ValueError(
+            f"{name}: for a shape of {ndim} axes, {argument} must be (..., {ndim} or {ndim + 1}, "
+            f"{ndim + 1}), got shape {list(matrix.shape)}"
+        )
+    return matrix.narrow(-2, 0, ndim)
 
 
 def affine_grid(mat: Tensor, shape: list[int]) -> Tensor:
@@ -67,11 +87,5 @@ def affine_grid(mat: Tensor, shape: list[int]) -> Tensor:
 
     ``mat`` is ``(..., D, D + 1)`` or ``(..., D + 1, D + 1)``, in voxels. The grid has its dtype.
     """
-    ndim = len(shape)
-    shape = check_shape("affine_grid", shape, ndim, 0)
-    if mat.dim() < 2 or mat.shape[-1] != ndim + 1 or mat.shape[-2] not in [ndim, ndim + 1]:
-        raise ValueError(
-            f"affine_grid: for a shape of {ndim} axes, mat must be (..., {ndim} or {ndim + 1}, "
-            f"{ndim + 1}), got shape {list(mat.shape)}"
-        )
-    return apply_matrix(mat.narrow(-2, 0, ndim), shape).to(mat.dtype)
+    shape = check_shape("affine_grid", shape, len(shape), 0)
+    return apply_matrix(matrix_rows("affine_grid", "mat", mat, len(shape)), shape).to(mat.dtype)

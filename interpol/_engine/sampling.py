@@ -100,16 +100,16 @@ def align(name: str, input: Tensor, ndim: int, coords: Tensor, tail: int) -> tup
     return input, float_coords(coords)
 
 
-def _filter_options(o: Options, dtype: torch.dtype, transpose: bool) -> FilterOptions:
+def filter_options(o: Options, dtype: torch.dtype, transpose: bool) -> FilterOptions:
     return FilterOptions(dtype, o.order, o.bound, list(range(-len(o.order), 0)), transpose)
 
 
-def _with_fill(o: Options, fill: float, dtype: torch.dtype) -> Options:
+def with_fill(o: Options, fill: float, dtype: torch.dtype) -> Options:
     # TorchScript has no _replace.
     return Options(dtype, o.order, o.bound, o.lattice, o.margin, fill, *o[6:])
 
 
-def _coefficients(image: Tensor, o: Options) -> Tensor:
+def coefficients(image: Tensor, o: Options) -> Tensor:
     real = real_dtype([image.dtype, o.dtype])
     # torch.compile may make the fill a symbol, which math.isfinite does not take.
     if o.fill != 0 and abs(o.fill) < math.inf and codes.ZERO in o.bound:
@@ -119,7 +119,7 @@ def _coefficients(image: Tensor, o: Options) -> Tensor:
         plain = Options(real, o.order, o.bound, spatial, codes.NO_WINDOW, o.fill)
         grid = identity_grid(spatial, real, image.device)
         image = image - points.gather(zeros, grid, None, None, plain)
-    return prefilter(image, _filter_options(o, real, False))
+    return prefilter(image, filter_options(o, real, False))
 
 
 def _pull_real(
@@ -131,7 +131,7 @@ def _pull_real(
     filtered: bool,
 ) -> Tensor:
     if filtered and max(o.order) > 1:
-        image = _coefficients(image, o)
+        image = coefficients(image, o)
     return points.gather(image, coords, weight, index, o)
 
 
@@ -151,7 +151,7 @@ def pull(
         return _pull_real(image, coords, weight, index, o, filtered)
     if image.is_complex():
         real = _pull_real(torch.real(image), coords, weight, index, o, filtered)
-        o = _with_fill(o, 0.0, o.dtype)
+        o = with_fill(o, 0.0, o.dtype)
         return torch.complex(
             real, _pull_real(torch.imag(image), coords, weight, index, o, filtered)
         )
@@ -165,9 +165,9 @@ def _push_real(
 ) -> Tensor:
     if not (filtered and max(o.order) > 1):
         return points.scatter(values, coords, None, None, size, o)
-    wide = _with_fill(o, 0.0, real_dtype([o.dtype]))
+    wide = with_fill(o, 0.0, real_dtype([o.dtype]))
     pushed = points.scatter(values, coords, None, None, size, wide)
-    return prefilter(pushed, _filter_options(o, o.dtype, True))
+    return prefilter(pushed, filter_options(o, o.dtype, True))
 
 
 def push(values: Tensor, coords: Tensor, shape: list[int], o: Options, filtered: bool) -> Tensor:

@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-import interpol
-from tests.transforms.table import OPERATORS, Module, each_operator
+from tests.transforms.table import OPERATORS, each_operator
 from tests.transforms.transforms import assert_same
 
 onnxruntime = pytest.importorskip("onnxruntime")

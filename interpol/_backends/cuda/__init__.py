@@ -7,12 +7,13 @@ from torch import Tensor
 
 from interpol._backends import codes
 from interpol._backends.compiled import Compiled, UnavailableError
-from interpol._backends.cuda import points, prefilter
+from interpol._backends.cuda import points, prefilter, tables
 from interpol._backends.cuda.driver import CupyLauncher
 from interpol._backends.cuda.launcher import Launcher
 from interpol._backends.filters import Filter
 from interpol._backends.options import Options
 from interpol._backends.plan import Call, plan_call
+from interpol._backends.tables import Table
 
 
 def _check(launcher: Launcher) -> None:
@@ -51,6 +52,9 @@ class Cuda(Compiled):
 
     def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
         prefilter.run(self.launcher(), plan, table, source, target)
+
+    def run_table(self, kernel: str, plan: Table, *buffers: Tensor | None) -> None:
+        tables.run(self.launcher(), kernel, plan, *buffers)
 
 
 @functools.cache

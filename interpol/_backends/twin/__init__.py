@@ -24,7 +24,8 @@ from interpol._backends.options import (
     shape_or_none,
     shapes_of,
 )
-from interpol._backends.twin import points, prefilter
+from interpol._backends.tables import TableOptions, TableShapes, dot_shapes, narrowed, table_shapes
+from interpol._backends.twin import points, prefilter, tables
 
 # Taps in a chunk: what fits a CPU's cache, and what keeps a GPU busy.
 _CPU_BUDGET, _DEVICE_BUDGET = 1 << 20, 1 << 25
@@ -45,6 +46,17 @@ def scripted(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_empty(s: Shapes) -> bool:
     return any(n == 0 for n in (*s.batch, *s.images, s.channels, *s.points))
+
+
+def _lines(tensor: Tensor, s: TableShapes, dim: int, real: torch.dtype) -> Tensor:
+    """(items, outer, length, inner)."""
+    shape = [*s.batch, *tensor.shape[len(s.batch) :]]
+    outer, inner = math.prod(shape[len(s.batch) : dim]), math.prod(shape[dim:][1:])
+    return tensor.to(real).expand(shape).reshape(math.prod(s.batch), outer, shape[dim], inner)
+
+
+def _items(table: Tensor, s: TableShapes, dtype: torch.dtype) -> Tensor:
+    return table.to(dtype).expand(s.table).reshape(math.prod(s.batch), *s.table[-2:])
 
 
 class Twin:
@@ -148,6 +160,28 @@ class Twin:
                 filters.end_indices(n, len(poles)),
             )
         return out.reshape(shape).to(o.dtype).clone(memory_format=torch.contiguous_format)
+
+    def table_apply(self, source: Tensor, index: Tensor, weight: Tensor, o: TableOptions) -> Tensor:
+        s = table_shapes(o, source.shape, index.shape, weight.shape)
+        if any(n == 0 for n in s.source + s.target + s.table):
+            return source.new_zeros(s.target, dtype=o.dtype)
+        real = real_dtype([source.dtype, weight.dtype, o.dtype])
+        operands = (
+            _lines(source, s, o.dim, real),
+            _items(index, s, torch.int64),
+            _items(weight, s, real),
+        )
+        out = self._run(tables.adjoint if o.size else tables.apply, *operands, *o.size)
+        return narrowed(out, o.dtype).reshape(s.target).clone(memory_format=torch.contiguous_format)
+
+    def table_dot(self, source: Tensor, target: Tensor, index: Tensor, o: TableOptions) -> Tensor:
+        s = dot_shapes(o, source, target, index)
+        if any(n == 0 for n in s.source + s.target + s.table):
+            return source.new_zeros(s.table, dtype=o.dtype)
+        real = real_dtype([source.dtype, target.dtype, o.dtype])
+        lines = (_lines(t, s, o.dim, real) for t in (source, target))
+        out: Tensor = self._run(tables.dot, *lines, _items(index, s, torch.int64))
+        return out.to(o.dtype).reshape(s.table)
 
 
 BACKEND = Twin(exporting=False)

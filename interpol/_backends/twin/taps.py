@@ -96,7 +96,7 @@ def _fold_coordinate(x: Tensor, n: Tensor, fold: int) -> tuple[Tensor, Tensor]:
     return torch.minimum(x.clamp(min=0), last), slope * ((x > 0) & (x < last))
 
 
-def _past_window(x: Tensor, n: Tensor, o: Options) -> Tensor:
+def past_window(x: Tensor, n: Tensor, o: Options) -> Tensor:
     last = (n - 1).to(x.dtype)
     high = ((n - 1).to(widest(x)) + o.margin).to(x.dtype)
     if o.closed:
@@ -114,7 +114,7 @@ def axis_taps(x: Tensor, n: Tensor, d: int, o: Options, nu: int, dtype: torch.dt
 
     verdict = torch.isnan(x).to(torch.int32) * 4
     if o.margin >= 0:
-        verdict = verdict + _past_window(x, n, o).to(torch.int32) * 3
+        verdict = verdict + past_window(x, n, o).to(torch.int32) * 3
     if o.fold > codes.CLAMP or (o.fold == codes.NO_FOLD and bound > codes.REPLICATE):
         verdict = torch.maximum(verdict, torch.isinf(x).to(torch.int32) * 2)
     else:

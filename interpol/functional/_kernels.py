@@ -1,0 +1,114 @@
+"""The tables of interpolate's modes. Coordinates are rounded as torch rounds them, since the
+choice of a nearest sample depends on it.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from interpol._backends import codes
+from interpol._backends.twin.taps import tap_weights
+from interpol._engine.separable import Table, size_tensor
+
+
+def _area(j: Tensor, n: Tensor, m: Tensor, taps: int, real: torch.dtype) -> Table:
+    first = torch.div(j * n, m, rounding_mode="trunc")
+    count = torch.div((j + 1) * n + m - 1, m, rounding_mode="trunc") - first
+    steps = torch.arange(taps, device=j.device)
+    weight = 1 / count.to(real).unsqueeze(-1).expand(-1, taps)
+    return Table(torch.where(steps < count.unsqueeze(-1), first.unsqueeze(-1) + steps, -1), weight)
+
+
+def _kernel(u: Tensor, mode: str) -> Tensor:
+    """Pillow's filters, which torch uses to anti-alias. u is not negative."""
+    if mode == "linear":
+        return (1 - u).clamp(min=0)
+    if mode == "lanczos":
+        return torch.where(u < 3, torch.sinc(u) * torch.sinc(u / 3), 0.0)
+    near, far = (1.5 * u - 2.5) * u * u + 1, ((2.5 - 0.5 * u) * u - 4) * u + 2
+    return torch.where(u < 1, near, torch.where(u < 2, far, 0.0))
+
+
+def _radius(mode: str) -> int:
+    return 1 if mode == "linear" else 2 if mode == "cubic" else 3
+
+
+def _antialiased(j: Tensor, n: Tensor, scale: Tensor, mode: str, taps: int) -> Table:
+    stretch, centre = scale.clamp(min=1), (scale * (j + 0.5)).unsqueeze(-1)
+    reach = _radius(mode) * stretch
+    i = (centre - reach + 0.5).floor().clamp(min=0) + torch.arange(taps, device=j.device)
+    present = i < torch.minimum((centre + reach + 0.5).floor(), n)
+    weight = _kernel(((i - centre + 0.5) / stretch).abs(), mode) * present
+    total = weight.sum(-1, keepdim=True)
+    return Table(torch.where(present, i.long(), -1), weight / torch.where(total == 0, 1.0, total))
+
+
+def _interpolated(x: Tensor, last: Tensor, mode: str) -> Table:
+    x = x.clamp(min=0) if mode == "linear" else x
+    first = torch.minimum(x.floor(), last.to(x.dtype))
+    weight = tap_weights((x - first).clamp(0, 1), 1 if mode == "linear" else codes.KEYS, 0).t()
+    steps = torch.arange(1 - _radius(mode), 1 + _radius(mode), device=x.device)
+    return Table(torch.minimum((first.long().unsqueeze(-1) + steps).clamp(min=0), last), weight)
+
+
+def _fixed_point(table: Table, merge: bool) -> Table:
+    """Torch's weights for uint8: 16-bit integers, with the taps that an edge repeats merged."""
+    taps, weight = table
+    if merge:
+        same = taps.unsqueeze(-1) == taps.unsqueeze(-2)
+        repeated = same.tril(-1).any(-1)
+        taps = torch.where(repeated, -1, taps)
+        weight = (same * weight.unsqueeze(-2)).sum(-1) * ~repeated
+    units = 2 ** torch.arange(1, 23, dtype=weight.dtype, device=weight.device)
+    unit = 2 ** (weight.max() * units + 0.5 < 32768).sum().to(weight.dtype)
+    return Table(taps, ((weight.abs() * unit + 0.5).floor() * weight.sign() / unit).float())
+
+
+def axis_table(
+    device: torch.device,
+    rows: int,
+    size: int,
+    factor: float,
+    mode: str,
+    corners: bool,
+    antialias: bool,
+    dtype: torch.dtype,
+) -> Table:
+    """Resizes `size` samples to `rows`. A factor of 0 stands for rows / size."""
+    nearest = mode == "nearest" or mode == "nearest-exact"
+    fixed = dtype == torch.uint8 and not nearest and mode != "area"
+    wide = dtype == torch.float64 and not nearest
+    if torch.jit.is_scripting() or not torch.compiler.is_compiling():
+        wide = wide or rows > 1 << 24 or size > 1 << 24  # float32 cannot count that far.
+    real = torch.float64 if wide or (fixed and device.type != "mps") else torch.float32
+    n, m = size_tensor(size, torch.int64, device), size_tensor(rows, torch.int64, device)
+    j = torch.arange(rows, device=device)
+    if mode == "area":
+        return _area(j, n, m, (size + rows - 2) // rows + 1, real)
+
+    if corners:
+        scale = torch.where(m > 1, (n - 1).to(real) / (m - 1).to(real), 0.0)
+    elif factor > 0:
+        scale = torch.ones([], dtype=real, device=device) * (1 / factor)
+    else:
+        scale = n.to(real) / m.to(real)
+    if antialias or mode == "linear":
+        scale = torch.where(n == m, 1.0, scale)  # Torch leaves such an axis alone.
+    j = j.to(real)
+    if nearest:
+        i = ((j if mode == "nearest" else j + 0.5) * scale).long().unsqueeze(-1)
+        weight = torch.ones_like(
+            i, dtype=torch.float64 if dtype == torch.float64 else torch.float32
+        )
+        return Table(torch.minimum(i, n - 1), weight)
+    if antialias:
+        ratio = (
+            (size - 1) / max(rows - 1, 1) if corners else 1 / factor if factor > 0 else size / rows
+        )
+        taps = math.floor(2 * _radius(mode) * max(ratio, 1.0)) + 1
+        table = _antialiased(j, n.to(real), scale, mode, taps)
+    else:
+        table = _interpolated(scale * j if corners else scale * (j + 0.5) - 0.5, n - 1, mode)
+    table = _fixed_point(table, not antialias) if fixed else table
+    return Table(table.taps.contiguous(), table.weight.contiguous())

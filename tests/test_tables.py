@@ -1,0 +1,108 @@
+"""The Tables primitive against dense matrices."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import interpol
+
+f64 = torch.float64
+
+
+def table(n, rows, taps, batch=(), dtype=f64):
+    index = torch.randint(-1, n, (*batch, rows, taps))
+    return index, torch.randn(*batch, rows, taps, dtype=dtype, requires_grad=True)
+
+
+def dense(index, weight, n):
+    return ((index[..., None] == torch.arange(n)) * weight[..., None]).sum(-2)
+
+
+# Rows shorter and longer than a vector, few and many lines, sparse and dense tables.
+@pytest.mark.parametrize(
+    ("shape", "rows", "taps"),
+    [
+        ((3, 5, 7), (6, 4), 3),
+        ((2, 21, 37), (40, 9), 2),
+        ((5, 9, 203), (4, 110), 4),
+        ((19, 8, 3), (11, 2), 1),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, f64])
+def test_values_adjoint_and_gradients(engine, shape, rows, taps, dtype):
+    close = (
+        {"rtol": 1e-4, "atol": 1e-4} if dtype == torch.float32 else {"rtol": 1e-11, "atol": 1e-11}
+    )
+    for batch in (), shape[:1]:
+        image = torch.randn(shape, dtype=dtype, requires_grad=True)
+        indices, weights = zip(
+            *(table(n, m, taps, batch, dtype) for n, m in zip(shape[1:], rows, strict=True)),
+            strict=True,
+        )
+        a, b = map(dense, indices, weights, shape[1:])
+        values = torch.randn(shape[0], *rows, dtype=dtype, requires_grad=True)
+        for operand, ours, expected in [
+            (image, engine.apply_tables(image, indices, weights), a @ image @ b.mT),
+            (values, engine.apply_tables(values, indices, weights, shape[1:]), a.mT @ values @ b),
+        ]:
+            assert_close(ours, expected, **close)
+            cotangent, leaves = torch.randn_like(ours), (operand, *weights)
+            assert_close(
+                *(
+                    torch.autograd.grad(t, leaves, cotangent, retain_graph=True)
+                    for t in (ours, expected)
+                ),
+                **close,
+            )
+
+
+def test_tables_broadcast_one_image_over_many_items(engine):
+    image, (index, weight) = torch.randn(1, 2, 6, dtype=f64), table(6, 4, 2, [3])
+    assert_close(engine.apply_tables(image, [index], [weight]), image @ dense(index, weight, 6).mT)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.bfloat16, torch.uint8, torch.int32, torch.complex64]
+)
+def test_types(engine, dtype):
+    image, (index, weight) = (
+        (9 * torch.rand(20, 13, 13)).to(dtype),
+        table(13, 17, 3, dtype=torch.float32),
+    )
+    wide = image if dtype.is_complex else image.float()
+    matrix = dense(index, weight, 13).to(wide.dtype)
+    expected = (matrix @ wide @ matrix.T).to(dtype if dtype.is_floating_point else wide.dtype)
+    tolerance = {} if dtype.is_floating_point else {"rtol": 1e-4, "atol": 1e-4}
+    assert_close(engine.apply_tables(image, [index] * 2, [weight] * 2), expected, **tolerance)
+
+
+def test_an_absent_tap_is_never_read(engine):
+    image = torch.tensor([torch.nan, 2.0, torch.inf], requires_grad=True)
+    weight = torch.tensor([[3.0, torch.nan]], requires_grad=True)
+    out = engine.apply_tables(image, [torch.tensor([[1, -1]])], [weight])
+    assert out.tolist() == [6]
+    assert [g.tolist() for g in torch.autograd.grad(out, (image, weight))] == [[0, 3, 0], [[2, 0]]]
+
+
+def test_empty(engine):
+    for shape, rows, taps in ((0, 4), 3, 2), ((2, 4), 0, 2), ((2, 4), 3, 0):
+        index, weight = table(4, rows, taps)
+        out = engine.apply_tables(torch.ones(shape, dtype=f64), [index], [weight])
+        assert torch.equal(out, torch.zeros(shape[0], rows, dtype=f64))
+        assert not torch.autograd.grad(out.sum(), weight)[0].any()
+
+
+@pytest.mark.parametrize(
+    ("index", "weight", "error", "message"),
+    [
+        ([[0, 4]], [[1.0, 1]], IndexError, "0 to 3, or -1 for no tap, got 4"),
+        ([[0, -2]], [[1.0, 1]], IndexError, "got -2"),
+        ([[0.0, 1]], [[1.0, 1]], TypeError, "integers"),
+        ([[0, 1]], [[1.0]], ValueError, "both be"),
+        ([0, 1], [1.0, 1], ValueError, "both be"),
+        ([[[0]]], [[[1.0]]], ValueError, "more batch axes"),
+    ],
+)
+def test_errors(index, weight, error, message):
+    with pytest.raises(error, match=message):
+        interpol.apply_tables(torch.ones(4), [torch.tensor(index)], [torch.tensor(weight)])
