@@ -10,7 +10,8 @@
 #define INTERPOL_BY_VALUE const
 #endif
 
-#define INTERPOL_KERNEL __global__ void __launch_bounds__(kThreads)
+// Unless it is told that one resident block will do, the assembler spills to gain occupancy.
+#define INTERPOL_KERNEL __global__ void __launch_bounds__(kThreads, 1)
 #define INTERPOL_ROLLED _Pragma("unroll 1")
 
 namespace interpol {

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,17 @@ from pathlib import Path
 import interpol
 
 ROOT = Path(__file__).parents[2]
+OPTIONAL = ("scipy", "hypothesis")
+
+
+def files_that_cannot_run():
+    for package in OPTIONAL:
+        if importlib.util.find_spec(package):
+            continue
+        for path in sorted((ROOT / "tests").rglob("test_*.py")):
+            if re.search(rf"^(from|import) {package}\b", path.read_text(), re.MULTILINE):
+                print(f"{path.relative_to(ROOT)} is left out: {package} is not installed")
+                yield path
 
 
 def main():
@@ -21,6 +33,7 @@ def main():
         sys.exit(f"Nothing was run: the CUDA back end is unavailable: {info.unavailable['cuda']}")
     if args.only != "benchmarks" and not importlib.util.find_spec("pytest"):
         sys.exit("Nothing was run: the tests need `pip install pytest`")
+    for_pytest += [f"--ignore={path}" for path in files_that_cannot_run()]
     print(f"cuda: {info.available['cuda']}", flush=True)
 
     commands = {

@@ -44,9 +44,7 @@ class Case:
             matrix[..., -1] += 1
             return matrix if o.units == c.VOXELS else matrix / 4
         x = torch.rand(rows, *self.points, ndim, dtype=F64)
-        if o.units != c.VOXELS:
-            x = 4 * x - 2
-        elif o.source == c.DISPLACEMENT:
+        if o.units != c.VOXELS or o.source == c.DISPLACEMENT:
             x = 4 * x - 2
         else:
             reach = 3 if ndim < 4 else 0.3

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static  // Blocks run one after another.
 
 struct alignas(16) uint4 {

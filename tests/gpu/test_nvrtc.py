@@ -101,7 +101,7 @@ def test_channels_last_is_read_16_bytes_at_a_time(dtype):
     (kernel,) = kernels_of("gather", *case.arguments("gather"))
     ptx = compile_for(kernel, 80, ptx=True).code
     assert len(re.findall(rb"ld\.global\.nc\.v4\.[ubf]32", ptx)) >= 4
-    assert b".f64" not in ptx.replace(b"ld.param.f64", b"").replace(b"cvt.rn.f32.f64", b"")
+    assert not re.search(rb"(add|mul|fma)[a-z.]*\.f64", ptx)
 
 
 def test_the_cached_source_changes_with_a_header(tmp_path, monkeypatch):

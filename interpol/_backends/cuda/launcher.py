@@ -11,8 +11,8 @@ from interpol._backends.cuda.sources import Kernel
 THREADS = 128  # kThreads in cuda/device/kernel.h
 WARP = 32
 
-# Enough to fill any GPU many times over. Beyond it, threads loop.
-MAX_BLOCKS = 1 << 16
+# Enough to fill any GPU many times over. Beyond it threads loop, and set up only once.
+MAX_BLOCKS = 1 << 14
 
 
 def index_type(span: int) -> str:
