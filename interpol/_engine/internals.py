@@ -33,7 +33,15 @@ class PublicBinding:
         return call
 
     def apply(self, function: Any, *args: Any) -> Any:
-        return function.apply(*args)
+        try:
+            return function.apply(*args)
+        except RuntimeError as error:
+            if "functorch" not in str(error):
+                raise
+            raise RuntimeError(
+                f"interpol cannot run under this transform on torch {torch.__version__}, "
+                "which lacks internals that it needs; upgrade interpol, or use torch.autograd"
+            ) from error
 
     def below_autograd(self, op: Any, keys: Any) -> Callable[..., Any]:
         """How the forward of `function` goes on from the Autograd kernel of `op`."""

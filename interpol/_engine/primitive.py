@@ -11,8 +11,8 @@ from torch import Tensor
 from interpol import _backends
 from interpol._backends import twin
 from interpol._backends.options import is_half
-from interpol._engine import tracing
 from interpol._engine.internals import binding
+from interpol._engine.tracing import traceable
 
 _library = torch.library.Library("interpol", "DEF")
 
@@ -44,6 +44,7 @@ class Primitive:
     def __init__(self) -> None:
         _library.define(self.name + self.schema, tags=torch.Tag.pt2_compliant_tag)
         self.op = getattr(torch.ops.interpol, self.name).default
+        self._traceable = traceable(_library, self.name, self.schema)
         self._function = self._make_function()
         self._eager = binding.opaque(self._call_eagerly)
         self._implement("CompositeExplicitAutograd", lambda *a: self._kernel(*self._pack(a)))
@@ -63,9 +64,7 @@ class Primitive:
         if binding.needs_dispatcher(tensors):
             if _exporting_to_onnx():
                 return getattr(twin.EXPORTER, self.name)(*args)
-            if torch.jit.is_tracing():
-                return tracing.call(self.name, self.schema, (*args[:-1], *args[-1]))
-            return self.op(*args[:-1], *args[-1])
+            return (self._traceable if torch.jit.is_tracing() else self.op)(*args[:-1], *args[-1])
         # Two trips through the dispatcher into Python would triple the cost of a small call.
         if torch.is_grad_enabled():
             for t in tensors:

@@ -1,39 +1,36 @@
-"""Calls a registered operator under ``torch.jit.trace``.
+"""The form in which ``torch.jit.trace`` records an operator.
 
-There a size is a tensor, which the tracer cannot record in a list of integers. Making it a
-constant would tie the trace to the example's batch, so a scripted function converts it.
+In a trace a size is a tensor, which cannot stand in a list of integers. A constant would tie the
+trace to its example's batch, so an operator with sizes has a second form that takes tensors.
 """
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 
-@functools.cache
-def _converter(name: str, schema: str, traced: tuple[bool, ...]) -> Any:
-    kinds = [a.type.annotation_str for a in torch.parse_schema(name + schema).arguments]  # type: ignore[attr-defined]
-    parameters, arguments = [], []
-    for i, (kind, is_traced) in enumerate(zip(kinds, traced, strict=True)):
-        parameters.append(f"a{i}: {'Tensor' if is_traced else kind}")
-        arguments.append(f"torch.jit.annotate({kind}, a{i}.tolist())" if is_traced else f"a{i}")
-    body = f"return torch.ops.interpol.{name}({', '.join(arguments)})"
-    return torch.jit.CompilationUnit(f"def {name}({', '.join(parameters)}):\n  {body}\n")
+def _as_tensor(size: int | Tensor) -> Tensor:
+    return size if isinstance(size, Tensor) else torch.full([], size, device="cpu")
 
 
-def _holds_tensors(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and any(isinstance(n, Tensor) for n in value)
+def traceable(library: torch.library.Library, name: str, schema: str) -> Callable[..., Any]:
+    """Defines that form, and gives a function that takes the arguments of the original."""
+    op = getattr(torch.ops.interpol, name).default
+    are_sizes = ["SymInt[]" in argument for argument in schema.split("->")[0].split(",")]
 
+    def converting(target: Any, convert: Callable[[Any], Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            pairs = zip(args, are_sizes, strict=True)
+            return target(*([convert(n) for n in arg] if sizes else arg for arg, sizes in pairs))
 
-def call(name: str, schema: str, args: Sequence[Any]) -> Any:
-    traced = tuple(map(_holds_tensors, args))
-    if not any(traced):
-        return getattr(torch.ops.interpol, name)(*args)
-    zero = torch.zeros([], dtype=torch.int64)
-    stacked = (
-        torch.stack([zero + n for n in arg]) if is_traced else arg
-        for arg, is_traced in zip(args, traced, strict=True)
-    )
-    return getattr(_converter(name, schema, traced), name)(*stacked)
+        return call
+
+    if not any(are_sizes):
+        return op
+    name = "traced_" + name
+    library.define(name + schema.replace("SymInt[]", "Tensor[]"))
+    for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+        library.impl(name, converting(op, int), key)
+    return converting(getattr(torch.ops.interpol, name).default, _as_tensor)

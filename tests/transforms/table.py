@@ -2,11 +2,16 @@
 
 # ruff: noqa: E501
 
+import os
+
 import pytest
 import torch
 
 import interpol
 from tests.transforms import reference as ref
+
+# The long run: ONNX with every option and free sizes, and 200 seeds for the gradchecks.
+THOROUGH = os.environ.get("INTERPOL_TEST_THOROUGH") == "1"
 
 
 def uniform(*shape, low=-1.0, high=1.0):
@@ -23,11 +28,13 @@ def uniform(*shape, low=-1.0, high=1.0):
 class Operator:
     """`function(*operands, **options)`, and a plain-torch `reference` with the same arguments.
 
-    Every operand is differentiated. Put any other tensor among the options.
+    Every operand is differentiated. Put any other tensor among the options. `onnx` replaces
+    some options in the short run of the ONNX test, whose time grows with the order.
     """
 
-    def __init__(self, function, reference, *operands, **options):
+    def __init__(self, function, reference, *operands, onnx=None, **options):
         self.function, self.operands, self.options = function, operands, options
+        self.for_onnx = onnx and Operator(function, reference, *operands, **options | onnx)
         self.name = function.__name__
         self.call = lambda *inputs: function(*inputs, **options)
         self.reference = lambda *inputs: reference(*inputs, **options)
@@ -56,14 +63,15 @@ class Module(torch.nn.Module):
 LINE, LINE_GRID = uniform("2", 2, "5"), uniform("2", "4", 1, low=-1, high=5)
 IMAGE, GRID = uniform("2", 2, "4", "5"), uniform("2", "3", "2", 2, low=-0.7, high=3.7)
 VALUES = uniform("2", 2, "3", "2")
+LINEAR = {"interpolation": 1}
 
 # fmt: off
 OPERATORS = [
-    Operator(interpol.grid_pull, ref.grid_pull, IMAGE, GRID, interpolation=3, bound="zero", prefilter=True, fill=0.5),
-    Operator(interpol.grid_push, ref.grid_push, VALUES, GRID, interpolation=3, bound="dct1", extrapolate=1, prefilter=True),
-    Operator(interpol.grid_count, ref.grid_count, GRID, shape=[4, 5], interpolation=[1, 3], bound="dst2", extrapolate=2),
-    Operator(interpol.grid_grad, ref.grid_grad, IMAGE, GRID, interpolation=[4, 1], bound=["dft", "replicate"], extrapolate=1),
-    Operator(interpol.grid_hess, ref.grid_hess, LINE, LINE_GRID, interpolation=5, bound="dst1", extrapolate=2),
+    Operator(interpol.grid_pull, ref.grid_pull, IMAGE, GRID, interpolation=3, bound="zero", prefilter=True, fill=0.5, onnx=LINEAR),
+    Operator(interpol.grid_push, ref.grid_push, VALUES, GRID, interpolation=3, bound="dct1", extrapolate=1, prefilter=True, onnx=LINEAR),
+    Operator(interpol.grid_count, ref.grid_count, GRID, shape=[4, 5], interpolation=[1, 3], bound="dst2", extrapolate=2, onnx=LINEAR),
+    Operator(interpol.grid_grad, ref.grid_grad, IMAGE, GRID, interpolation=[4, 1], bound=["dft", "replicate"], extrapolate=1, onnx=LINEAR),
+    Operator(interpol.grid_hess, ref.grid_hess, LINE, LINE_GRID, interpolation=5, bound="dst1", extrapolate=2, onnx={"interpolation": 2}),
     Operator(interpol.spline_coeff_nd, ref.spline_coeff_nd, IMAGE, interpolation=4, bound="replicate", dim=1),
 ]
 # fmt: on

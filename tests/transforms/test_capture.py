@@ -24,8 +24,8 @@ def reloaded(program, io_module):
     return io_module.load(file)
 
 
-def assert_behaves(captured, op):
-    for extra, transform in [(0, transforms.three_backwards), (1, transforms.jvp)]:
+def assert_behaves(captured, op, *more):
+    for extra, transform in enumerate([transforms.three_backwards, transforms.jvp, *more]):
         inputs = op.inputs(extra)
         assert_same(transform(captured, inputs), transform(op.reference, inputs))
 
@@ -42,7 +42,7 @@ def test_script(op):
 @each_operator
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_trace(op):
-    assert_behaves(reloaded(torch.jit.trace(op.call, op.inputs()), torch.jit), op)
+    assert_behaves(reloaded(torch.jit.trace(op.call, op.inputs()), torch.jit), op, transforms.vmap)
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
