@@ -114,6 +114,20 @@ class PrivateBinding(PublicBinding):
         )
 
 
+def observing(note: Callable[[str, Any, Any], None]) -> Any:
+    """A context that calls note(name, args, kwargs) before each operator, scripted ones too."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Observer(TorchDispatchMode):
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            note(op.name(), args, kwargs or {})
+            return op(*args, **kwargs or {})
+
+    return Observer()
+
+
 binding = PublicBinding()
 with contextlib.suppress(ImportError, AttributeError, TypeError):
     binding = PrivateBinding()
