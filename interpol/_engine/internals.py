@@ -33,7 +33,15 @@ class PublicBinding:
         return call
 
     def apply(self, function: Any, *args: Any) -> Any:
-        return function.apply(*args)
+        try:
+            return function.apply(*args)
+        except RuntimeError as error:
+            if "functorch" not in str(error):
+                raise
+            raise RuntimeError(
+                f"interpol cannot run under this transform on torch {torch.__version__}, "
+                "which lacks internals that it needs; upgrade interpol, or use torch.autograd"
+            ) from error
 
     def below_autograd(self, op: Any, keys: Any) -> Callable[..., Any]:
         """How the forward of `function` goes on from the Autograd kernel of `op`."""
@@ -104,6 +112,20 @@ class PrivateBinding(PublicBinding):
             or self._profiling()
             or torch.overrides.has_torch_function(tensors)
         )
+
+
+def observing(note: Callable[[str, Any, Any], None]) -> Any:
+    """A context that calls note(name, args, kwargs) before each operator, scripted ones too."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Observer(TorchDispatchMode):
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            note(op.name(), args, kwargs or {})
+            return op(*args, **kwargs or {})
+
+    return Observer()
 
 
 binding = PublicBinding()
