@@ -27,7 +27,9 @@ class Lattice(NamedTuple):
 
 def _listed(value: Any) -> tuple[list[Any], int]:
     """The entries, and how many axes they claim: none for a scalar."""
-    several = hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1)
+    several = (
+        hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
+    )
     return (list(value), len(value)) if several else ([] if value is None else [value], 0)
 
 

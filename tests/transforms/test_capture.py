@@ -32,6 +32,8 @@ def assert_behaves(captured, op, *more):
 
 @each_operator
 def test_script(op):
+    if "ndimage" in op.function.__module__:
+        pytest.skip("TorchScript has no type for SciPy's arguments")
     scripted = reloaded(torch.jit.script(op.function), torch.jit)
     # A saved function forgets its defaults.
     parameters = list(inspect.signature(op.function).parameters.values())[len(op.operands) :]
