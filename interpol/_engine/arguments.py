@@ -96,7 +96,7 @@ def margin_of(extrapolate: Flag) -> float:
 
 def as_float(value: Number, argument: str = "fill") -> float:
     if not torch.jit.is_scripting():
-        if type(value) is not int and not hasattr(value, "__float__"):
+        if not isinstance(value, (int, float)) and not hasattr(value, "__float__"):
             raise TypeError(f"{argument} must be a real number, got {value}")
         return float(value)
     # TorchScript must see each member of the union on its own.

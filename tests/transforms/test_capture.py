@@ -105,7 +105,8 @@ def test_inductor():
     for x in inputs[1]:  # Push hands its sizes to the kernel.
         torch._dynamo.mark_dynamic(x, 0)
 
-    @torch.compile(fullgraph=True)
+    # Probing the vector units, and their headers, would take longer than all the rest.
+    @torch.compile(fullgraph=True, options={"cpp.vec_isa_ok": False})
     def together(inputs):
         return [call(*own) for call, own in zip(calls, inputs, strict=True)]
 
