@@ -64,7 +64,8 @@ def info() -> Info:
     chosen, active = _backends.chosen.get(), {}
     for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
         name = _backends.DEFAULTS.get(device, "") if chosen == "auto" else chosen
-        name = name if name in loaded else "torchscript"
+        if name not in loaded or (chosen == "auto" and _backends.has_fallen_back(device)):
+            name = "torchscript"
         if _backends.BACKENDS[name][0] in (None, device):
             active[device] = loaded[name].name
     return Info(active, {name: backend.detail for name, backend in loaded.items()}, unavailable)

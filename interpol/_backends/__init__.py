@@ -58,6 +58,14 @@ def _fall_back(device: torch.device, cause: UnavailableError) -> Any:
     return twin.BACKEND
 
 
+def has_fallen_back(kind: str) -> bool:
+    """Whether "auto" has come to mean TorchScript on some device of that type."""
+    return any(
+        name == "auto" and device.type == kind and backend is twin.BACKEND
+        for (name, device), backend in list(_resolved.items())
+    )
+
+
 def run(primitive: str, first: Tensor, *args: Any) -> Any:
     """Runs a primitive on the back end in force for the first operand's device."""
     name, device = key = chosen.get(), _CPU if first.is_cpu else first.device

@@ -120,7 +120,9 @@ def test_a_later_failure_falls_back_too(serve, host, monkeypatch):
 
     monkeypatch.setattr(host, "enqueue", fail_after_the_check)
     serve(lambda: host)
+    assert interpol.backend.info().active["cpu"] == "cuda"
     assert_falls_back_once("could not launch")
+    assert interpol.backend.info().active["cpu"] == "torchscript"
 
 
 def test_the_check_runs_once_and_not_under_capture(serve, host, monkeypatch):
