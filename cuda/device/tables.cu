@@ -19,7 +19,8 @@ INTERPOL_KERNEL table_apply(INTERPOL_BY_VALUE TableParams params) {
                            line * Index(table.size) * inner + (at - place * inner);
     const TableRows<R> mine(table, params.buffers, table.items > 1 ? line / outer : 0);
     const auto load = [&](i64 i) { return R(widen(read(source + Index(i) * inner))); };
-    put(static_cast<Target*>(params.buffers.target)[at], mine.template sum<R>(place - line * rows, load));
+    put(static_cast<Target*>(params.buffers.target)[at],
+        mine.template sum<R>(place - line * rows, load));
   });
 }
 
@@ -35,8 +36,10 @@ INTERPOL_KERNEL table_dot(INTERPOL_BY_VALUE TableParams params) {
     R sum = present ? R(0) : gradient_without_tap<R>(index);
     for (i64 k = thread % kWarp; present && k < table.outer * table.inner; k += kWarp) {
       const i64 line = item * table.outer + k / table.inner, column = k % table.inner;
-      sum += static_cast<const R*>(params.buffers.source)[(line * table.size + index) * table.inner + column] *
-             static_cast<const R*>(params.buffers.target)[(line * table.rows + row) * table.inner + column];
+      sum += static_cast<const R*>(
+                 params.buffers.source)[(line * table.size + index) * table.inner + column] *
+             static_cast<const R*>(
+                 params.buffers.target)[(line * table.rows + row) * table.inner + column];
     }
     sum = sum_lanes<kWarp>(sum);
     if (thread % kWarp == 0) static_cast<R*>(params.buffers.weight)[entry] = sum;

@@ -22,7 +22,7 @@ constexpr int kTunedNu = 2;
 
 constexpr int kGroups = 32;
 template <class R>
-constexpr int kBlock = kGroups* kLanes<R>;
+constexpr int kBlock = kGroups * kLanes<R>;
 
 // One vector of points.
 template <class R>

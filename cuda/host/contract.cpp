@@ -23,7 +23,8 @@ std::vector<Term> terms_of(const Plan& plan, const Buffers& buffers,
     for (int d = 0; d < plan.ndim && buffers.grad_coords; ++d) {
       const int slot = jet_raise(plan.ndim, slots[c], d);
       bool flat = false;
-      for (int e = 0; e < plan.ndim; ++e) flat |= jet_order(plan.ndim, slot, e) > degree_of(plan.axis[e].order);
+      for (int e = 0; e < plan.ndim; ++e)
+        flat |= jet_order(plan.ndim, slot, e) > degree_of(plan.axis[e].order);
       if (!flat) terms.push_back({int(plan.axis[d].component), c, slot});
     }
     if (buffers.grad_weight) terms.push_back({plan.ndim, c, slots[c]});

@@ -50,7 +50,7 @@ i64 line_offset(const Filter& filter, i64 line) {
 
 // A tile is a row of strips, each (size, kStrip) and contiguous.
 template <class R>
-constexpr int kStrip = kChains* kLanes<R>;
+constexpr int kStrip = kChains * kLanes<R>;
 
 // Copies lines [first, first + count) of the tensor into the tile, or back.
 template <bool In, class R>

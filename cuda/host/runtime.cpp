@@ -62,7 +62,9 @@ INTERPOL_EXPORT void interpol_use_threads(ParallelFor run, GetNumThreads count) 
 }
 
 // Lets the loader notice a library that was built from other sources.
-INTERPOL_EXPORT int interpol_struct_bytes() { return sizeof(Plan) + sizeof(Filter) + sizeof(Table); }
+INTERPOL_EXPORT int interpol_struct_bytes() {
+  return sizeof(Plan) + sizeof(Filter) + sizeof(Table);
+}
 
 INTERPOL_EXPORT int interpol_has_avx2() {
 #if defined(__x86_64__)

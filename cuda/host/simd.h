@@ -166,7 +166,9 @@ constexpr R kExactLimit = sizeof(R) == 4 ? 1 << 22 : 1 << 29;
 
 // A vector of storage elements, as they lie in memory, converted to R.
 template <class S>
-using BitsOf = std::conditional_t<!std::is_class_v<S>, S, std::conditional_t<sizeof(S) == 1, unsigned char, unsigned short>>;
+using BitsOf =
+    std::conditional_t<!std::is_class_v<S>, S,
+                       std::conditional_t<sizeof(S) == 1, unsigned char, unsigned short>>;
 
 template <class R, class S>
 INTERPOL_INLINE Vec<R> widen_lanes(VecN<BitsOf<S>, kLanes<R>> bits) {
@@ -203,7 +205,8 @@ INTERPOL_INLINE void store_as(S* to, V v) {
       const auto bits = bit_cast<VecN<unsigned, 8>>(v);
       whole = bit_cast<__m256i>(v != v ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
     }
-    const __m128i words = _mm_packus_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    const __m128i words =
+        _mm_packus_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
     if constexpr (sizeof(S) == 2) return store(to, words);
     return store(to, _mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
   }

@@ -55,9 +55,11 @@ class Applier {
       const auto run = [&](i64 at, auto count) INTERPOL_LAMBDA {
         using P = Pack<R, decltype(count)::value>;
         const P sum = rows.template sum<P>(row, [&](i64 i) INTERPOL_LAMBDA {
-          return P::of([&](int k) INTERPOL_LAMBDA { return load_as<R>(source + i * inner + at + k * L); });
+          return P::of([&](int k)
+                           INTERPOL_LAMBDA { return load_as<R>(source + i * inner + at + k * L); });
         });
-        repeat<decltype(count)::value>(0, [&](int k) INTERPOL_LAMBDA { store_as(out + at + k * L, sum.part[k]); });
+        repeat<decltype(count)::value>(
+            0, [&](int k) INTERPOL_LAMBDA { store_as(out + at + k * L, sum.part[k]); });
       };
       i64 at = 0;
       for (; at + 4 * L <= inner; at += 4 * L) run(at, Int<4>{});
@@ -73,7 +75,9 @@ class Applier {
     T* out = target_line(line) + first * inner;
     for (i64 row = first; row < end; ++row) {
       for (i64 c = 0; c < inner; ++c) {
-        put(*out++, rows.template sum<R>(row, [&](i64 i) INTERPOL_LAMBDA { return R(widen(source[i * inner + c])); }));
+        put(*out++, rows.template sum<R>(row, [&](i64 i) INTERPOL_LAMBDA {
+          return R(widen(source[i * inner + c]));
+        }));
       }
     }
   }
@@ -86,12 +90,14 @@ class Applier {
     if (table_.entries < table_.size * 3 / 4) {
       return sum_lines(line, skip, [&](i64 at) INTERPOL_LAMBDA {
         return Lines::of([&](int k) INTERPOL_LAMBDA {
-          return load_lanes<R>([&](int l) INTERPOL_LAMBDA { return source + at + (k * L + l) * width; });
+          return load_lanes<R>([&](int l)
+                                   INTERPOL_LAMBDA { return source + at + (k * L + l) * width; });
         });
       });
     }
     if (!tile_) tile_.reset(new Lines[width + 3]);
-    for (i64 first = 0; first < width; first += kChunk) transpose_in(source + first, width, std::min(kChunk, width - first), &tile_[first]);
+    for (i64 first = 0; first < width; first += kChunk)
+      transpose_in(source + first, width, std::min(kChunk, width - first), &tile_[first]);
     const Lines* tile = tile_.get();
     sum_lines(line, skip, [tile](i64 at) INTERPOL_LAMBDA { return tile[at]; });
   }
@@ -128,7 +134,8 @@ class Applier {
   void transpose_out(const Lines* sums, i64 count, T* target, i64 width, int skip) {
     for (int k = 0; k < 2; ++k) {
       for (i64 i = 0; i < count; i += 4) {
-        const Vec<R> columns[4] = {sums[i].part[k], sums[i + 1].part[k], sums[i + 2].part[k], sums[i + 3].part[k]};
+        const Vec<R> columns[4] = {sums[i].part[k], sums[i + 1].part[k], sums[i + 2].part[k],
+                                   sums[i + 3].part[k]};
         store_columns<R>([&](int l) INTERPOL_LAMBDA { return staged_[k * L + l] + i; }, columns);
       }
     }
@@ -143,7 +150,8 @@ class Applier {
     for (i64 first = 0; first < width; first += kChunk) {
       const i64 count = std::min(kChunk, width - first);
       for (i64 k = 0; k < count; ++k) {
-        sums_[k] = rows.template sum<Lines>(row, [&](i64 i) INTERPOL_LAMBDA { return load(i * inner + c); });
+        sums_[k] = rows.template sum<Lines>(
+            row, [&](i64 i) INTERPOL_LAMBDA { return load(i * inner + c); });
         if (++c == inner) c = 0, ++row;
       }
       transpose_out(sums_, count, target_line(line) + first, width, skip);
@@ -203,7 +211,8 @@ void weight_gradient(const Table& table, const TableBuffers& buffers) {
   constexpr i64 kEntries = 64;
   const i64 taps = table.entries / table.rows, per_item = (table.entries + kEntries - 1) / kEntries;
   const i64 inner = table.inner;
-  Tasks tasks(table.items * per_item, double(table.items * table.outer) * double(inner) * double(table.entries));
+  Tasks tasks(table.items * per_item,
+              double(table.items * table.outer) * double(inner) * double(table.entries));
   on_threads(tasks.threads, [&](int) {
     tasks.drain([&](i64 task) {
       const i64 item = task / per_item, first = task % per_item * kEntries;
@@ -217,7 +226,8 @@ void weight_gradient(const Table& table, const TableBuffers& buffers) {
         const R* target = static_cast<const R*>(buffers.target) + line * table.rows * inner;
         for (i64 e = 0; e < count; ++e) {
           const bool present = u64(index[e]) < u64(table.size);
-          sums[e] += present ? dot(source + index[e] * inner, target + row[e] * inner, inner) : gradient_without_tap<R>(index[e]);
+          sums[e] += present ? dot(source + index[e] * inner, target + row[e] * inner, inner)
+                             : gradient_without_tap<R>(index[e]);
         }
       }
       std::copy_n(sums, count, static_cast<R*>(buffers.weight) + item * table.entries + first);
@@ -229,15 +239,16 @@ void weight_gradient(const Table& table, const TableBuffers& buffers) {
 
 // Under float32 arithmetic, source and target may also be half precision or uint8: either one,
 // or both alike.
-INTERPOL_EXPORT int interpol_table_apply(const Table* table, void* source, void* target, i64* index, void* weight,
-                                         i64* start) {
+INTERPOL_EXPORT int interpol_table_apply(const Table* table, void* source, void* target, i64* index,
+                                         void* weight, i64* start) {
   const TableBuffers buffers{source, target, index, weight, start};
   return guarded(table->real, [&](auto real) {
     using R = decltype(real);
     const auto narrow = [&](auto storage) {
       using S = decltype(storage);
       if (table->source_type == kF32) return apply<float, float, S>(*table, buffers);
-      table->target_type == kF32 ? apply<float, S, float>(*table, buffers) : apply<float, S, S>(*table, buffers);
+      table->target_type == kF32 ? apply<float, S, float>(*table, buffers)
+                                 : apply<float, S, S>(*table, buffers);
     };
     const int type = table->source_type == kF32 ? table->target_type : table->source_type;
     if (type == kTypeOf<R>) return apply<R, R, R>(*table, buffers);
@@ -245,8 +256,8 @@ INTERPOL_EXPORT int interpol_table_apply(const Table* table, void* source, void*
   });
 }
 
-INTERPOL_EXPORT int interpol_table_dot(const Table* table, void* source, void* target, i64* index, void* weight,
-                                       i64* start) {
+INTERPOL_EXPORT int interpol_table_dot(const Table* table, void* source, void* target, i64* index,
+                                       void* weight, i64* start) {
   const TableBuffers buffers{source, target, index, weight, start};
   return guarded(table->real, [&](auto real) { weight_gradient<decltype(real)>(*table, buffers); });
 }

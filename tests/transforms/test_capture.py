@@ -8,7 +8,7 @@ import torch
 
 import interpol
 from tests.transforms import transforms
-from tests.transforms.table import OPERATORS, each_operator
+from tests.transforms.table import OPERATORS, PULL_AND_PUSH, each_operator
 from tests.transforms.transforms import assert_same
 
 
@@ -62,7 +62,7 @@ def test_a_traced_push_broadcasts_other_batches(example):
     ("op", "strict"),
     [pytest.param(op, False, id=op.name) for op in OPERATORS]
     # Strict export is dynamo, which meets the other operators below.
-    + [pytest.param(op, True, id=f"{op.name}-strict") for op in OPERATORS[:2]],
+    + [pytest.param(op, True, id=f"{op.name}-strict") for op in PULL_AND_PUSH],
 )
 def test_export(op, strict):
     shapes = op.dynamic_shapes()
@@ -81,7 +81,7 @@ def test_compile_once_for_all_sizes(op):
         assert_same(actual, transforms.backward(op.reference, inputs))
 
 
-@pytest.mark.parametrize("op", OPERATORS[:2], ids=lambda op: op.name)
+@pytest.mark.parametrize("op", PULL_AND_PUSH, ids=lambda op: op.name)
 def test_compile_of_transforms(op):
     """Pull and push reach every primitive's rules."""
 

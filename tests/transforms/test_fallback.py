@@ -20,7 +20,7 @@ utils.enable_single_level_autograd_function = kept
 
 from interpol._engine import internals
 from tests.transforms import transforms
-from tests.transforms.table import OPERATORS
+from tests.transforms.table import PULL_AND_PUSH
 
 assert type(internals.binding) is internals.PublicBinding
 
@@ -34,7 +34,7 @@ def traced(f, inputs):
 
 torch.manual_seed(0)
 refused = {}
-for op in OPERATORS[:2]:
+for op in PULL_AND_PUSH:
     for transform in [*transforms.ALL, traced, compiled]:
         inputs = op.inputs()
         try:

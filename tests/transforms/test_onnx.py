@@ -7,7 +7,8 @@ import interpol
 from interpol._backends.twin import prefilter
 from tests import oracle
 from tests.transforms import reference
-from tests.transforms.table import GRID, LINE, LINE_GRID, THOROUGH, Module, Operator, each_operator
+from tests.transforms.operators import GRID, LINE, LINE_GRID, Module, Operator
+from tests.transforms.table import THOROUGH, each_operator
 from tests.transforms.test_primitives import each_call, each_primitive
 from tests.transforms.transforms import assert_same
 

@@ -10,7 +10,7 @@ from interpol._backends.options import Options
 from interpol._engine import points
 from tests import oracle
 from tests.transforms import reference, transforms
-from tests.transforms.table import uniform
+from tests.transforms.operators import uniform
 from tests.transforms.test_modes import opcheck
 from tests.transforms.transforms import assert_same
 

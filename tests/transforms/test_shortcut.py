@@ -9,7 +9,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 import interpol
 from interpol._engine import points
 from tests.transforms import reference, transforms
-from tests.transforms.table import GRID, IMAGE, VALUES, Module, Operator
+from tests.transforms.operators import GRID, IMAGE, VALUES, Module, Operator
 from tests.transforms.test_modes import Calls
 from tests.transforms.transforms import assert_same
 
