@@ -6,8 +6,10 @@ from interpol._backends import codes
 from interpol._engine import sampling
 from interpol._engine.arguments import Flag, Number, PerAxis, as_float, check_shape, check_tensors
 from interpol._engine.grids import matrix_rows
+from interpol._engine.ragged import ragged
 
 
+@ragged(input="image", displacement="field")
 def warp(
     input: Tensor,
     displacement: Tensor,
@@ -39,6 +41,7 @@ def warp(
     return sampling.pull_field(input, displacement, options)
 
 
+@ragged(input="image", displacement="field", shape="sizes")
 def warp_push(
     input: Tensor,
     displacement: Tensor,
@@ -60,6 +63,7 @@ def _aligned(name: str, input: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor, 
     return image, rows, ndim
 
 
+@ragged(input="image", matrix="matrix", shape="sizes")
 def affine_pull(
     input: Tensor,
     matrix: Tensor,
@@ -99,6 +103,7 @@ def affine_pull(
     return sampling.drop_channel(pulled, input, ndim, image)
 
 
+@ragged(input="image", matrix="matrix", shape="sizes")
 def affine_push(
     input: Tensor,
     matrix: Tensor,

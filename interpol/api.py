@@ -17,6 +17,7 @@ from interpol._engine.arguments import (
 )
 from interpol._engine.grids import add_identity_grid, add_identity_grid_, affine_grid, identity_grid
 from interpol._engine.prefilter import prefilter as _prefilter
+from interpol._engine.ragged import ragged
 
 __all__ = [
     "add_identity_grid",
@@ -36,6 +37,7 @@ __all__ = [
 ]
 
 
+@ragged(input="image", grid="field")
 def grid_pull(
     input: Tensor,
     grid: Tensor,
@@ -78,6 +80,7 @@ def grid_pull(
     return sampling.pull_field(input, grid, options)
 
 
+@ragged(input="image", grid="field")
 def grid_grad(
     input: Tensor,
     grid: Tensor,
@@ -105,6 +108,7 @@ def grid_grad(
     return sampling.pull_field(input, grid, options)
 
 
+@ragged(input="image", grid="field")
 def grid_hess(
     input: Tensor,
     grid: Tensor,
@@ -132,6 +136,7 @@ def grid_hess(
     return sampling.pull_field(input, grid, options)
 
 
+@ragged(input="image", grid="field", shape="sizes")
 def grid_push(
     input: Tensor,
     grid: Tensor,
@@ -160,6 +165,7 @@ def grid_push(
     return sampling.push_field(input, grid, options)
 
 
+@ragged(grid="field", shape="sizes")
 def grid_count(
     grid: Tensor,
     shape: list[int] | None = None,

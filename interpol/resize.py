@@ -9,6 +9,7 @@ from interpol._backends.twin.taps import widest
 from interpol._engine import anchors, points, sampling, separable
 from interpol._engine.anchors import Anchor, Factor, Lattice, Shape
 from interpol._engine.arguments import Flag, Number, PerAxis, as_float
+from interpol._engine.ragged import ragged
 
 __all__ = ["resize"]
 
@@ -53,6 +54,7 @@ def _resize_real(
     return out
 
 
+@ragged(image="batch", factor="sizes", shape="sizes")
 def resize(
     image: Tensor,
     factor: Factor = None,

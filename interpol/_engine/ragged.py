@@ -1,0 +1,54 @@
+"""The one seam through which operators take ragged batches. `interpol.nested` is its other side."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, cast
+
+# What an argument holds, which says how it is dealt out to the images of a batch:
+#   batch     (N, ...)
+#   image     (..., [C], *spatial), whose D is that of the field or matrix beside it
+#   field     (..., *spatial, D)
+#   matrix    (..., rows, D + 1)
+#   sizes     one value for all the images, or a list with a sequence for each
+#   boxes     rows that start with the index of their image, or a list with a tensor for each
+#   per_box   a row for each box
+Role = Literal["batch", "image", "field", "matrix", "sizes", "boxes", "per_box"]
+Roles = dict[str, tuple[int, Role]]  # a parameter's name, to its position and role
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Ragged:
+    """A batch that runs an operator on its images one by one."""
+
+    def _run_operator(
+        self, function: Callable[..., Any], roles: Roles, args: Any, kwargs: Any
+    ) -> Any:
+        raise NotImplementedError
+
+
+def ragged(**roles: Role) -> Callable[[_Function], _Function]:
+    """Lets the named parameters of an operator be ragged. The other arguments are shared."""
+
+    def decorate(function: _Function) -> _Function:
+        parameters = function.__code__.co_varnames
+        placed = {name: (parameters.index(name), role) for name, role in roles.items()}
+        reach = 1 + max(position for position, role in placed.values() if role != "sizes")
+
+        @functools.wraps(function)
+        def operator(*args: Any, **kwargs: Any) -> Any:
+            for value in args[:reach]:
+                if isinstance(value, Ragged):
+                    return value._run_operator(function, placed, args, kwargs)
+            if len(args) < reach:
+                for value in kwargs.values():
+                    if isinstance(value, Ragged):
+                        return value._run_operator(function, placed, args, kwargs)
+            return function(*args, **kwargs)
+
+        # torch.compile limits the recompilations of a code object, so each operator has its own.
+        operator.__code__ = operator.__code__.replace(co_name=function.__name__)
+        operator.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]
+        return cast(_Function, operator)
+
+    return decorate
