@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import interpol
+from interpol import nested
 from interpol.nested import NestedTensor, nested_tensor
 from tests.test_nested import assert_holds
 from tests.test_nested_functions import SIZES, alone, assert_same_gradients, images
@@ -125,3 +126,21 @@ def test_operators_do_not_share_a_limit_on_recompiling():
             assert_close(
                 torch.compile(function, fullgraph=True, backend="eager")(*args), function(*args)
             )
+
+
+def test_compiled_code_runs_ragged_calls_eagerly():
+    """Calls with like arguments must not share a compiled frame, and with it one function."""
+
+    def pipeline(x):
+        return nested.map(torch.Tensor.sub, interpol.resize(x * 2, 2), 2)
+
+    torch.compiler.reset()
+    batch = images()
+    assert_holds(torch.compile(pipeline, backend="eager")(batch), pipeline(batch))
+
+
+def test_map_runs_a_compiled_function():
+    graphs, batch = [], images()
+    compiled = torch.compile(lambda x: x.sin(), backend=lambda g, _: graphs.append(g) or g)
+    assert_holds(nested.map(compiled, batch), batch.sin())
+    assert graphs

@@ -318,7 +318,7 @@ def test_losses_give_a_scalar_for_each_component():
 
 def test_the_docs_list_the_table():
     page = (Path(__file__).parents[1] / "docs/nested.md").read_text()
-    words = set(re.findall(r"\w+", page))
+    words = {word.rstrip("_") for word in re.findall(r"\w+", page)}
     groups = "UNARY", "BINARY", "ACTIVATIONS", "CONVERSIONS", "LAYERS", "LOSSES"
     names = {re.sub(r"\dd$", "Nd", n) for group in groups for n in getattr(_table, group).split()}
     assert not names - words

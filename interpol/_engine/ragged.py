@@ -35,7 +35,6 @@ def ragged(**roles: Role) -> Callable[[_Function], _Function]:
         placed = {name: (parameters.index(name), role) for name, role in roles.items()}
         reach = 1 + max(position for position, role in placed.values() if role != "sizes")
 
-        @functools.wraps(function)
         def operator(*args: Any, **kwargs: Any) -> Any:
             for value in args[:reach]:
                 if isinstance(value, Ragged):
@@ -49,6 +48,6 @@ def ragged(**roles: Role) -> Callable[[_Function], _Function]:
         # torch.compile limits the recompilations of a code object, so each operator has its own.
         operator.__code__ = operator.__code__.replace(co_name=function.__name__)
         operator.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]
-        return cast(_Function, operator)
+        return cast(_Function, functools.wraps(function)(operator))
 
     return decorate

@@ -23,7 +23,7 @@ def by_roles(roles: Roles) -> Rule:
 
 
 def _layer(call: Call, roles: dict[Key, Role]) -> Any:
-    tensors = {key: role for key, role in roles.items() if role != "sizes"}
+    tensors: dict[Key, Role] = {key: role for key, role in roles.items() if role != "sizes"}
     call.deal_nested(tensors)
     if sum(call.structure[-1]) == 0:
         return call.run()
@@ -76,8 +76,8 @@ def _group_rows(name: str, rois: Tensor, images: int) -> tuple[Tensor, list[int]
     if len(wrong):
         row = int(wrong[0])
         raise IndexError(
-            f"{name}: box {row} names image {index[row].item():g}, "
-            f"but the batch has images 0 to {images - 1}"
+            f"{name}: row {row} of the boxes starts with the image index {index[row].item():g}, "
+            f"but the images are 0 to {images - 1}"
         )
     index = index.long()
     return index.argsort(stable=True).to(rois.device), index.bincount(minlength=images).tolist()
@@ -86,10 +86,8 @@ def _group_rows(name: str, rois: Tensor, images: int) -> tuple[Tensor, list[int]
 def _pool_regions(call: Call, roles: dict[Key, Role]) -> Tensor:
     """Every region has one size, so the result is dense, and in the order of the boxes."""
     keys = {role: key for key, role in roles.items()}
-    for role in ("boxes", "per_box"):
-        if role in keys and keys[role] in call.nested:
-            parts = call.nested.pop(keys[role]).unbind()
-            call.values[keys[role]] = list(parts) if role == "boxes" else torch.cat(parts)
+    if keys["boxes"] in call.nested:
+        call.values[keys["boxes"]] = list(call.nested.pop(keys["boxes"]))
     if not call.nested:
         return call.apply({})
     call.structure = next(iter(call.nested.values()))._structure
@@ -109,10 +107,11 @@ def _pool_regions(call: Call, roles: dict[Key, Role]) -> Tensor:
     elif isinstance(boxes, (list, tuple)) and all(
         isinstance(own, Tensor) and own.dim() > 0 for own in boxes
     ):
-        if len(boxes) > len(input):
+        if any(len(own) for own in boxes[len(input) :]):
             raise IndexError(
                 f"{call.name}: boxes has {len(boxes)} tensors, for a batch of {len(input)} images"
             )
+        boxes = boxes[: len(input)]
         missing = len(input) - len(boxes)
         counts = [len(own) for own in boxes] + [0] * missing
         call.dealt[keys["boxes"]] = [[own] for own in boxes] + [[]] * missing

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from interpol.nested import _structure
+from interpol.nested._eager import eager
 from interpol.nested._structure import Structure
 from interpol.nested._tensor import TRAITS, NestedTensor, assemble, name_of
 
@@ -125,6 +126,11 @@ def map(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     >>> map(lambda row, scale: scale * row.sum(), rows, scales)[0].unbind()
     (tensor(20.), tensor(30.))
     """
+    return _map(function, args, kwargs)
+
+
+@eager
+def _map(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     call = Call(function, args, kwargs)
     call.name = f"map of {call.name}"
     if not call.nested:

@@ -11,7 +11,8 @@ from interpol.nested import _structure
 from interpol.nested._leafwise import Call, mismatch
 from interpol.nested._tensor import TRAITS, NestedTensor, assemble, parse
 
-Args, Keywords = Sequence[Any], dict[str, Any]
+Args = Sequence[Any]
+Keywords = dict[str, Any]
 
 
 def _call(function: Any, args: Args, kwargs: Keywords) -> Call:

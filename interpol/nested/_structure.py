@@ -14,7 +14,8 @@ Structure = tuple[tuple[int, ...], ...]
 
 
 def flatten(name: str, data: Any, is_list: Callable[[Any], bool]) -> tuple[Structure, list[Any]]:
-    levels, items = [], [data]
+    levels: list[tuple[int, ...]] = []
+    items = [data]
     while any(lists := [is_list(item) for item in items]):
         if not all(lists):
             other = type(items[lists.index(False)]).__name__

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from interpol._engine.ragged import Ragged, Roles
 from interpol.nested import _padding, _structure
+from interpol.nested._eager import eager
 from interpol.nested._structure import Structure
 
 # (function, args, kwargs) to the function's result on ragged operands.
@@ -40,9 +41,18 @@ def _common(sizes: Sequence[int]) -> int | None:
     return None if any(n != sizes[0] for n in sizes) else sizes[0] if sizes else 0
 
 
+@eager
+def _dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any], roles: Any = None) -> Any:
+    if isinstance(function, str):
+        function = getattr(Tensor, function)
+    rule = NestedTensor._operator_rule(roles) if roles else NestedTensor._rules.get(function)
+    if rule is None:
+        raise NotImplementedError(f"{name_of(function)} does not take a NestedTensor; {_HINT}")
+    return rule(function, args, kwargs)
+
+
 def _method(name: str) -> Callable[..., Any]:
-    function = getattr(Tensor, name)
-    return lambda *args, **kwargs: NestedTensor._rules[function](function, args, kwargs)
+    return lambda *args, **kwargs: _dispatch(name, args, kwargs)
 
 
 class NestedTensor(Ragged):
@@ -90,12 +100,10 @@ class NestedTensor(Ragged):
     def __torch_function__(
         cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if function not in cls._rules:
-            raise NotImplementedError(f"{name_of(function)} does not take a NestedTensor; {_HINT}")
-        return cls._rules[function](function, args, kwargs or {})
+        return _dispatch(function, args, kwargs or {})
 
     def _run_operator(self, function: Any, roles: Roles, args: Any, kwargs: Any) -> Any:
-        return NestedTensor._operator_rule(roles)(function, args, kwargs)
+        return _dispatch(function, args, kwargs, roles)
 
     def __getattr__(self, name: str) -> Any:
         function = None if name.startswith("_") else getattr(Tensor, name, None)
