@@ -22,7 +22,7 @@ _HINT = "interpol.nested.map applies any function to each component"
 
 
 def name_of(function: Any) -> str:
-    return getattr(function, "__name__", repr(function)).removeprefix("__").removesuffix("__")
+    return getattr(function, "__name__", repr(function)).lstrip("_").removesuffix("__")
 
 
 def _is_list(value: Any) -> bool:
