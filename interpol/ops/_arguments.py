@@ -1,0 +1,72 @@
+"""Arguments that the operators over Points share."""
+
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from interpol._backends import codes
+from interpol._backends.options import Options
+from interpol._engine.arguments import PerAxis, _eager_sizes, check_tensors, per_axis
+
+# TorchScript knows these by name. They take an int, a tuple or any list, and arrive as a list.
+if TYPE_CHECKING:
+    _T = TypeVar("_T")
+    BroadcastingList2: TypeAlias = _T | tuple[_T, ...] | list[_T]
+    BroadcastingList3: TypeAlias = BroadcastingList2[_T]
+else:
+    BroadcastingList2 = torch.jit.annotations.BroadcastingList2
+    BroadcastingList3 = torch.jit.annotations.BroadcastingList3
+
+
+def sizes(
+    name: str, argument: str, value: BroadcastingList2[int], ndim: int, least: int
+) -> list[int]:
+    """One integer for each axis. Raises RuntimeError, as torchvision does."""
+    if torch.jit.is_scripting():
+        found: list[int] = value  # type: ignore[assignment]
+    else:
+        try:
+            found = _eager_sizes(name, value, ndim)
+        except TypeError:
+            raise TypeError(f"{name}: {argument} must hold integers, got {value!r}") from None
+    if len(found) != ndim or any([n < least for n in found]):
+        raise RuntimeError(
+            f"{name}: {argument} must be one or {ndim} integers of {least} or more, got {found}"
+        )
+    return found
+
+
+def check_floats(name: str, input: Tensor, argument: str, other: Tensor) -> None:
+    check_tensors(name, input, argument, other)
+    if not other.is_floating_point():
+        raise TypeError(f"{name}: {argument} must hold floats, got {other.dtype}")
+
+
+def check_maps(name: str, argument: str, maps: Tensor, ndim: int) -> None:
+    check_floats(name, maps, argument, maps)
+    if maps.dim() != ndim + 2:
+        raise RuntimeError(
+            f"{name}: {argument} must be (N, C) and {ndim} spatial axes, "
+            f"got shape {list(maps.shape)}"
+        )
+    if any([n == 0 for n in maps.shape[2:]]):
+        raise ValueError(
+            f"{name}: {argument} has an empty spatial axis, in shape {list(maps.shape)}"
+        )
+
+
+def zero_padded(
+    dtype: torch.dtype, interpolation: PerAxis, ndim: int, reduce: bool, units: int
+) -> Options:
+    """Reads zeros beyond the map."""
+    order, bound = per_axis("interpolation", interpolation, ndim), [codes.ZERO] * ndim
+    lattice: list[int] = []
+    return Options(dtype, order, bound, lattice, codes.NO_WINDOW, 0.0, 0, codes.GRID, reduce, units)
+
+
+def snapped(dtype: torch.dtype, interpolation: PerAxis, margin: float) -> Options:
+    """Sums 2-d samples. One within `margin` of the map is moved onto it, and the others are 0."""
+    o = zero_padded(dtype, interpolation, 2, True, codes.VOXELS)
+    bound = [codes.REPLICATE] * 2
+    return Options(dtype, o.order, bound, o.lattice, margin, *o[5:10], codes.CLAMP, False, True)
