@@ -1,13 +1,14 @@
 """Arguments that the operators over Points share."""
 
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+import operator
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
 from interpol._backends import codes
 from interpol._backends.options import Options
-from interpol._engine.arguments import PerAxis, _eager_sizes, check_tensors, per_axis
+from interpol._engine.arguments import PerAxis, check_tensors, per_axis
 
 # TorchScript knows these by name. They take an int, a tuple or any list, and arrive as a list.
 if TYPE_CHECKING:
@@ -19,6 +20,13 @@ else:
     BroadcastingList3 = torch.jit.annotations.BroadcastingList3
 
 
+def _eager_sizes(name: str, argument: str, value: Any, ndim: int) -> list[Any]:
+    found = list(value) if hasattr(value, "__len__") else [value] * ndim
+    if not all(isinstance(n, int) or hasattr(n, "__index__") for n in found):
+        raise TypeError(f"{name}: {argument} must hold integers, got {value!r}")
+    return [n if isinstance(n, (int, torch.SymInt)) else operator.index(n) for n in found]
+
+
 def sizes(
     name: str, argument: str, value: BroadcastingList2[int], ndim: int, least: int
 ) -> list[int]:
@@ -26,10 +34,7 @@ def sizes(
     if torch.jit.is_scripting():
         found: list[int] = value  # type: ignore[assignment]
     else:
-        try:
-            found = _eager_sizes(name, value, ndim)
-        except TypeError:
-            raise TypeError(f"{name}: {argument} must hold integers, got {value!r}") from None
+        found = _eager_sizes(name, argument, value, ndim)
     if len(found) != ndim or any([n < least for n in found]):
         raise RuntimeError(
             f"{name}: {argument} must be one or {ndim} integers of {least} or more, got {found}"
@@ -70,3 +75,26 @@ def snapped(dtype: torch.dtype, interpolation: PerAxis, margin: float) -> Option
     o = zero_padded(dtype, interpolation, 2, True, codes.VOXELS)
     bound = [codes.REPLICATE] * 2
     return Options(dtype, o.order, bound, o.lattice, margin, *o[5:10], codes.CLAMP, False, True)
+
+
+def check_rois(name: str, input: Tensor, rois: Tensor, columns: int) -> None:
+    check_tensors(name, input, "rois", rois)
+    if rois.dim() != 2 or rois.shape[1] != columns:
+        raise AssertionError(f"{name}: rois must be (K, {columns}), got shape {list(rois.shape)}")
+
+
+def split_rois(rois: Tensor, real: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Each row's image, and its box: all NaN unless it is all finite."""
+    rois = rois.to(real)
+    image, boxes = rois[:, 0].detach(), rois[:, 1:]
+    # A cast of NaN, or of a huge number, could give any image.
+    image = torch.where(image.abs() < 2**31, image, -1).long()
+    return image, torch.where(boxes.isfinite().all(1, keepdim=True), boxes, float("nan"))
+
+
+def is_captured() -> bool:
+    """Whether a graph is being recorded, which cannot branch on a tensor's values."""
+    if torch.jit.is_scripting():
+        return False
+    else:
+        return torch.compiler.is_compiling() or torch.jit.is_tracing()
