@@ -1,0 +1,199 @@
+"""RoI align for rotated boxes, by the rules of MMCV's roi_align_rotated."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from interpol._backends.options import Options, real_dtype
+from interpol._engine import points
+from interpol._engine.arguments import Number, PerAxis, as_float, per_axis
+from interpol.ops._arguments import (
+    BroadcastingList2,
+    check_maps,
+    check_rois,
+    is_captured,
+    sizes,
+    snapped,
+    split_rois,
+)
+
+
+class _Side(NamedTuple):
+    """The samples along one side of each box. Sample a of a bin lies at first + a * step."""
+
+    direction: Tensor  # (K, 2), as (y, x)
+    first: Tensor  # (K, bins), from the centre
+    step: Tensor  # (K, 1)
+    count: Tensor  # (K, 1): samples of a bin that are read
+    divisor: Tensor  # (K, 1): and with those that must miss the map
+
+
+def _side(
+    length: Tensor, direction: Tensor, centre: Tensor, bins: int, ratio: int, spatial: list[int]
+) -> _Side:
+    size = length / bins
+    starts = torch.arange(bins, device=size.device) * size - length / 2
+    if ratio > 0:
+        count = torch.full_like(size, ratio).detach()
+        return _Side(direction, starts + 0.5 * size / ratio, size / ratio, count, count)
+    # A box that is NaN gets one sample, to show it.
+    whole = torch.where(size.isnan(), 1, size.detach().ceil().clamp(min=0))
+    divisor = whole.clamp(min=1)
+    step = size / divisor
+
+    # Only a run of a bin's samples can fall within the map's shadow on this side.
+    along, middle = direction.detach(), centre.detach()
+    radius = (along[:, :1].abs() * (spatial[0] + 1) + along[:, 1:].abs() * (spatial[1] + 1)) / 2
+    low = along[:, :1] * ((spatial[0] - 1) / 2 - middle[:, :1]) - radius
+    low = low + along[:, 1:] * ((spatial[1] - 1) / 2 - middle[:, 1:])
+    spacing = step.detach().clamp(min=0.5)  # which it is anyway, given two samples
+    most = (2 * radius / spacing).floor() + 3
+    count = torch.where(most < whole, most, whole)
+    skipped = ((low - starts.detach()) / spacing - 0.5).floor().clamp(min=0)
+    skipped = torch.minimum(skipped, whole - count)
+    return _Side(direction, starts + (skipped + 0.5) * step, step, count, divisor)
+
+
+def _rows(side: _Side, rows: Tensor) -> _Side:
+    return _Side(
+        side.direction[rows],
+        side.first[rows],
+        side.step[rows],
+        side.count[rows],
+        side.divisor[rows],
+    )
+
+
+def _pool(
+    input: Tensor, image: Tensor, centre: Tensor, v: _Side, u: _Side, samples: int, o: Options
+) -> Tensor:
+    """Each bin is padded to `samples` with points off the map."""
+    number, width = torch.arange(samples, device=input.device), u.count.clamp(min=1)
+    row = ((number + 0.5) / width).floor()
+    down = v.first[:, :, None] + (row * v.step)[:, None]
+    across = u.first[:, :, None] + ((number - row * width) * u.step)[:, None]
+    # Points are (K, 2, Ph, Pw, samples) in memory, so that the long axis is innermost.
+    down = down[:, None] * v.direction[:, :, None, None] + centre[:, :, None, None]
+    down = torch.where((number < v.count * u.count)[:, None, None], down, -float("inf"))
+    across = across[:, None] * u.direction[:, :, None, None]
+    coords = (down[:, :, :, None] + across[:, :, None]).movedim(1, -1)
+    sums = points.gather(input, coords, None, image[:, None], o)
+    return sums * (1 / v.divisor / u.divisor)[:, :, None, None]
+
+
+def _pool_adaptively(
+    input: Tensor, image: Tensor, centre: Tensor, v: _Side, u: _Side, o: Options
+) -> Tensor:
+    samples = (v.count * u.count).flatten().long().clamp(min=1)
+    if input.is_meta or image.shape[0] == 0:
+        return _pool(input, image, centre, v, u, 1, o)
+    if not torch.jit.is_scripting() and is_captured():
+        most = samples.max() if torch.jit.is_tracing() else torch.sym_max(samples.max().item(), 1)
+        return _pool(input, image, centre, v, u, most, o)  # type: ignore[arg-type]
+    if input.is_cpu and bool(((image < 0) | (image >= input.shape[0])).any()):
+        return _pool(input, image, centre, v, u, 1, o)  # raises, with the row's own number
+
+    # Boxes of like size go together, so that one huge box does not pad all the others.
+    samples, order = samples.sort(descending=True, stable=True)
+    counts: list[int] = samples.tolist()
+    budget, bins = 1 << 23, v.first.shape[1] * u.first.shape[1]
+    parts: list[Tensor] = []
+    first = 0
+    for end in range(1, len(counts) + 1):
+        most = counts[first]
+        if end == len(counts) or 3 * counts[end] < most or (end - first) * most * bins > budget:
+            rows, first = order[first:end], end
+            own_v, own_u = _rows(v, rows), _rows(u, rows)
+            parts.append(_pool(input, image[rows], centre[rows], own_v, own_u, most, o))
+    return torch.cat(parts).index_select(0, order.argsort())
+
+
+def roi_align_rotated(
+    input: Tensor,
+    rois: Tensor,
+    output_size: BroadcastingList2[int],
+    spatial_scale: Number = 1.0,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+    interpolation: PerAxis = "linear",
+    box_grad: bool = False,
+) -> Tensor:
+    """`roi_align` for boxes that are turned about their centres.
+
+    Args:
+        input: ``(N, C, H, W)``.
+        rois: ``(K, 6)``: image, cx, cy, w, h, and an angle in **radians**.
+        output_size: ``(Ph, Pw)``, or one number for both.
+        spatial_scale: from the boxes' units to the map's pixels.
+        sampling_ratio: samples along each side of a bin; if not positive, its length rounded up.
+        aligned: whether pixel centres lie at half-integers in the boxes' scaled units.
+        clockwise: whether a positive angle turns the box clockwise, on a screen with y down.
+        interpolation: the order of the B-spline, with no prefilter.
+        box_grad: whether the boxes get gradients.
+
+    Returns:
+        ``(K, C, Ph, Pw)`` in the input's dtype.
+
+    >>> image = torch.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])
+    >>> roi_align_rotated(image, torch.tensor([[0, 1, 1, 2, 2, torch.pi / 2]]), 2).round()
+    tensor([[[[3., 1.],
+              [4., 2.]]]])
+    """
+    name = "roi_align_rotated"
+    check_maps(name, "input", input, 2)
+    check_rois(name, input, rois, 6)
+    bins, spatial = sizes(name, "output_size", output_size, 2, 1), list(input.shape[2:])
+    ratio = sizes(name, "sampling_ratio", [max(sampling_ratio, 0)], 1, 0)[0]
+    real, scale = real_dtype([input.dtype, rois.dtype]), as_float(spatial_scale, "spatial_scale")
+    image, boxes = split_rois(rois if box_grad else rois.detach(), real)
+
+    centre = boxes[:, :2].flip(1) * scale - (0.5 if aligned else 0.0)
+    size = boxes[:, 2:4] * scale if aligned else (boxes[:, 2:4] * scale).clamp(min=1)
+    angle = -boxes[:, 4] if clockwise else boxes[:, 4]
+    cos, sin = angle.cos(), angle.sin()
+    v = _side(size[:, 1:], torch.stack([cos, sin], 1), centre, bins[0], ratio, spatial)
+    u = _side(size[:, :1], torch.stack([-sin, cos], 1), centre, bins[1], ratio, spatial)
+    o = snapped(real, interpolation, 1.0)
+    if ratio > 0:
+        return _pool(input, image, centre, v, u, ratio * ratio, o).to(input.dtype)
+    return _pool_adaptively(input, image, centre, v, u, o).to(input.dtype)
+
+
+class RoIAlignRotated(nn.Module):
+    """`roi_align_rotated`, called as ``(input, rois)``."""
+
+    def __init__(
+        self,
+        output_size: BroadcastingList2[int],
+        spatial_scale: float,
+        sampling_ratio: int = 0,
+        aligned: bool = True,
+        clockwise: bool = False,
+        interpolation: PerAxis = "linear",
+        box_grad: bool = False,
+    ) -> None:
+        super().__init__()
+        self.output_size = tuple(sizes("RoIAlignRotated", "output_size", output_size, 2, 1))
+        self.spatial_scale, self.sampling_ratio = spatial_scale, sampling_ratio
+        self.aligned, self.clockwise, self.box_grad = aligned, clockwise, box_grad
+        self.interpolation = per_axis("interpolation", interpolation, 2)
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        return roi_align_rotated(
+            input,
+            rois,
+            self.output_size,
+            self.spatial_scale,
+            self.sampling_ratio,
+            self.aligned,
+            self.clockwise,
+            self.interpolation,
+            self.box_grad,
+        )
+
+    def extra_repr(self) -> str:
+        names = ["output_size", "spatial_scale", "sampling_ratio", "aligned", "clockwise"]
+        names += ["interpolation"] * (self.interpolation != [1, 1]) + ["box_grad"] * self.box_grad
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
