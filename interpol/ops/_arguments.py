@@ -10,14 +10,16 @@ from interpol._backends import codes
 from interpol._backends.options import Options
 from interpol._engine.arguments import PerAxis, check_tensors, per_axis
 
-# TorchScript knows these by name. They take an int, a tuple or any list, and arrive as a list.
 if TYPE_CHECKING:
     _T = TypeVar("_T")
     BroadcastingList2: TypeAlias = _T | tuple[_T, ...] | list[_T]
-    BroadcastingList3: TypeAlias = BroadcastingList2[_T]
+    Pair: TypeAlias = BroadcastingList2[int]
+    Triple: TypeAlias = Pair
 else:
+    # TorchScript knows this by name. It takes an int, a tuple or any list, and arrives as a list.
     BroadcastingList2 = torch.jit.annotations.BroadcastingList2
-    BroadcastingList3 = torch.jit.annotations.BroadcastingList3
+    # But it mishandles a default value.
+    Pair, Triple = tuple[int, int], tuple[int, int, int]
 
 
 def _eager_sizes(name: str, argument: str, value: Any, ndim: int) -> list[Any]:

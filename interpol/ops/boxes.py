@@ -137,7 +137,11 @@ def clip_boxes_to_image(boxes: Tensor, size: list[int]) -> Tensor:
 
 def remove_small_boxes(boxes: Tensor, min_size: Number) -> Tensor:
     """The indices of the corner boxes whose sides are all ``min_size`` or more."""
-    check_boxes("remove_small_boxes", boxes, "xyxy", 2)
+    check_boxes("remove_small_boxes", boxes)
+    if boxes.dim() != 2:
+        raise ValueError(
+            f"remove_small_boxes: boxes must be (N, 4) or (N, 6), got shape {list(boxes.shape)}"
+        )
     low, high = halves(_widened(boxes))
     return (high - low >= as_float(min_size, "min_size")).all(-1).nonzero()[:, 0]
 

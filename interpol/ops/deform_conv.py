@@ -11,7 +11,8 @@ from interpol._backends.options import real_dtype
 from interpol._engine.arguments import PerAxis, per_axis
 from interpol.ops._arguments import (
     BroadcastingList2,
-    BroadcastingList3,
+    Pair,
+    Triple,
     check_floats,
     check_maps,
     sizes,
@@ -118,9 +119,9 @@ def deform_conv2d(
     offset: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: BroadcastingList2[int] = 1,
-    padding: BroadcastingList2[int] = 0,
-    dilation: BroadcastingList2[int] = 1,
+    stride: Pair = (1, 1),
+    padding: Pair = (0, 0),
+    dilation: Pair = (1, 1),
     mask: Tensor | None = None,
     interpolation: PerAxis = "linear",
 ) -> Tensor:
@@ -150,9 +151,9 @@ def deform_conv3d(
     offset: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: BroadcastingList3[int] = 1,
-    padding: BroadcastingList3[int] = 0,
-    dilation: BroadcastingList3[int] = 1,
+    stride: Triple = (1, 1, 1),
+    padding: Triple = (0, 0, 0),
+    dilation: Triple = (1, 1, 1),
     mask: Tensor | None = None,
     interpolation: PerAxis = "linear",
 ) -> Tensor:
