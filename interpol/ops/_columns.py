@@ -15,13 +15,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-import torch.autograd.forward_ad as fw
 from torch import Tensor
 
 from interpol._backends.options import Options, shape_or_none, shapes_of
 from interpol._engine import points
-from interpol._engine.internals import binding
-from interpol._engine.points import _GATHER, _OPTIONS, Maybe
+from interpol._engine.points import _CONTRACT, _GATHER, _OPTIONS, _SCATTER, Maybe
 from interpol._engine.primitive import Primitive, _exporting_to_onnx, batch_first, total
 
 # Elements of a chunk's columns: what fits a CPU's last cache, and what keeps a GPU busy.
@@ -49,12 +47,6 @@ def _product(columns: Tensor, weight: Tensor, tuned: bool) -> Tensor:
     return weight @ columns
 
 
-def _to_columns(cotangent: Tensor, weight: Tensor, tuned: bool) -> Tensor:
-    if tuned and _suits_conv(cotangent, weight):
-        return torch.conv_transpose2d(cotangent.transpose(1, 2), weight[0, :, :, None, None])
-    return weight.mT @ cotangent
-
-
 def _to_weight(cotangent: Tensor, columns: Tensor, weight: Tensor, tuned: bool) -> Tensor:
     columns = _grouped(columns, weight)
     if tuned and _suits_conv(columns, weight) and len(columns) == 1:
@@ -70,18 +62,56 @@ def _value(
     return _product(points.gather(image, coords, mask, None, o), weight, tuned)
 
 
-def _gradients(*args: Any, tuned: bool = False) -> list[Maybe]:
+def _values(
+    cotangent: Tensor, weight: Tensor, image: Tensor, coords: Tensor, tuned: bool
+) -> Tensor:
+    """The cotangent of the columns."""
+    if tuned and _suits_conv(cotangent, weight):
+        values = torch.conv_transpose2d(cotangent.transpose(1, 2), weight[0, :, :, None, None])
+    else:
+        values = weight.mT @ cotangent
+    return values.reshape(*image.shape[:3], *coords.shape[2:4])
+
+
+def _gradients(*args: Any) -> list[Any]:
+    """Of one chunk."""
     image, coords, mask, weight, cotangent, wanted, o = args
     grads: list[Maybe] = [None] * 4
     if wanted[3]:
-        grads[3] = _to_weight(cotangent, points.gather(image, coords, mask, None, o), weight, tuned)
+        grads[3] = _to_weight(cotangent, points.gather(image, coords, mask, None, o), weight, True)
     if any(wanted[:3]):
-        values = _to_columns(cotangent, weight, tuned).reshape(*image.shape[:3], *coords.shape[2:4])
+        values = _values(cotangent, weight, image, coords, True)
         if wanted[0]:
             grads[0] = points.scatter(values, coords, mask, None, list(image.shape), o)
-        needs = [False, *wanted[1:3]]
-        grads[1:3] = _GATHER.vjp(needs, [values], image, coords, mask, None, o)[1:3]
+        if any(wanted[1:3]):
+            grads[1:3] = _CONTRACT(image, values, coords, mask, None, wanted[1:3], o)
     return grads
+
+
+def _changes(tangents: Any, *args: Any) -> list[Maybe]:
+    """How the gradients change with the operands and the cotangent. This is not chunked."""
+    image, coords, mask, weight, cotangent, wanted, o = args
+    to_image, to_coords, to_mask, to_weight, to_cotangent = tangents
+    changes: list[Maybe] = [None] * 4
+    if wanted[3]:
+        to_columns = _GATHER.jvp([*tangents[:3], None], image, coords, mask, None, o)
+        columns = None if to_cotangent is None else points.gather(image, coords, mask, None, o)
+        pairs = _given((cotangent, to_columns), (to_cotangent, columns))
+        changes[3] = total([_to_weight(*pair, weight, False) for pair in pairs])
+    if any(wanted[:3]):
+        values = _values(cotangent, weight, image, coords, False)
+        pairs = _given((cotangent, to_weight), (to_cotangent, weight))
+        to_values = total([_values(*pair, image, coords, False) for pair in pairs])
+        moves, operands = (to_values, to_coords, to_mask, None), (values, coords, mask, None)
+        if wanted[0]:
+            changes[0] = _SCATTER.jvp(moves, *operands, list(image.shape), o)
+        if any(wanted[1:3]):
+            changes[1:3] = _CONTRACT.jvp((to_image, *moves), image, *operands, wanted[1:3], o)
+    return [change if want else None for change, want in zip(changes, wanted, strict=True)]
+
+
+def _given(*pairs: tuple[Maybe, Maybe]) -> list[tuple[Tensor, Tensor]]:
+    return [(a, b) for a, b in pairs if a is not None and b is not None]
 
 
 def _chunks(image: Tensor, coords: Tensor, least: int = 0) -> Iterator[tuple[slice, Any]]:
@@ -102,10 +132,9 @@ def _part(tensor: Maybe, at: Any) -> Maybe:
 
 
 class _OverPoints(Primitive):
-    """An operator whose kernel is Python. `whole` is the same in one differentiable piece."""
+    """An operator whose kernel is Python over the Points primitive."""
 
     record = Options
-    whole: Any
 
     def check(self, image: Tensor, coords: Tensor, mask: Maybe, weight: Tensor, *rest: Any) -> None:
         s = shapes_of(rest[-1], list(image.shape), list(coords.shape), shape_or_none(mask), None)
@@ -114,14 +143,6 @@ class _OverPoints(Primitive):
             raise ValueError(
                 f"{self.name}: columns of {s.values} do not suit a weight of {list(weight.shape)}"
             )
-
-    def _call_eagerly(self, *args: Any) -> Any:
-        return self.whole(*args) if _exporting_to_onnx() else super()._call_eagerly(*args)
-
-    def _autograd(self, keys: Any, *flat: Any) -> Any:
-        if _exporting_to_onnx():
-            return self.whole(*self._pack(flat))
-        return super()._autograd(keys, *flat)
 
     def _as_groups(self, size: int, dims: Any, args: Sequence[Any]) -> list[Any]:
         """The arguments with vmap's axis folded into the groups."""
@@ -140,13 +161,22 @@ def _from_groups(tensor: Tensor, axis: int, size: int) -> Tensor:
 class _Forward(_OverPoints):
     name, tensors = "deform_conv", 4
     schema = f"({_OPERANDS}, {_OPTIONS}) -> Tensor"
-    whole = staticmethod(_value)
 
     def fake(self, *args: Any) -> Tensor:
         self.check(*args)
         image, coords, _, weight, o = args
         return image.new_empty([image.shape[0], *weight.shape[:2], coords.shape[3]], dtype=o.dtype)
 
+    # ONNX export sees the two steps, in one piece.
+    def _call_eagerly(self, *args: Any) -> Any:
+        return _value(*args) if _exporting_to_onnx() else super()._call_eagerly(*args)
+
+    def _autograd(self, keys: Any, *flat: Any) -> Any:
+        if _exporting_to_onnx():
+            return _value(*self._pack(flat))
+        return super()._autograd(keys, *flat)
+
+    @torch.no_grad()
     def _kernel(self, *args: Any) -> Tensor:
         out, (image, coords, mask, weight, o) = self.fake(*args), args
         for rows, at in _chunks(image, coords) if out.numel() else ():
@@ -179,15 +209,12 @@ class _Backward(_OverPoints):
         "-> (Tensor, Tensor, Tensor, Tensor)"
     )
 
-    def whole(self, *args: Any) -> tuple[Tensor, ...]:
-        pairs = zip(_gradients(*args), args[:4], strict=True)
-        return tuple(args[4].new_empty(0) if g is None else g.to(t.dtype) for g, t in pairs)
-
     def fake(self, *args: Any) -> tuple[Tensor, ...]:
         self.check(*args)
         pairs = zip(args[:4], args[5], strict=True)
         return tuple(t.new_empty(t.shape) if want else args[4].new_empty(0) for t, want in pairs)
 
+    @torch.no_grad()
     def _kernel(self, *args: Any) -> tuple[Tensor, ...]:
         image, coords, mask, weight, cotangent, wanted, o = args
         outs = list(self.fake(*args))
@@ -199,7 +226,7 @@ class _Backward(_OverPoints):
         pushed: Any = None
         for rows, at in _chunks(image, coords, least):
             chunk = image[rows], coords[at], _part(mask, at), weight, cotangent[at].contiguous()
-            grads: list[Any] = _gradients(*chunk, wanted, o, tuned=True)
+            grads = _gradients(*chunk, wanted, o)
             if wanted[0]:
                 pushed = grads[0] if at[3].start == 0 else pushed.add_(grads[0])
                 if at[3].stop >= coords.shape[3]:
@@ -215,18 +242,15 @@ class _Backward(_OverPoints):
         grads = zip(self(*self._as_groups(size, dims, args)), _GROUP_AXES, args[5], strict=False)
         return tuple(_from_groups(grad, axis if want else 0, size) for grad, axis, want in grads)
 
-    def _call_eagerly(self, *args: Any) -> Any:
-        return self.op(*args[:-1], *args[-1])
+    def vjp(self, needs: Any, cotangents: Any, *args: Any) -> list[Maybe]:
+        """The results are a gradient, so their derivative is symmetric, and jvp gives it."""
+        along = [c if want else None for c, want in zip(cotangents, args[5], strict=True)]
+        changes = _changes([*along, None], *args[:5], list(needs[:4]), args[6])
+        return [*changes, _FORWARD.jvp(along, *args[:4], args[6]) if needs[4] else None]
 
-    def _autograd(self, keys: Any, *flat: Any) -> Any:
-        """It has no rules of its own: to be differentiated, it runs as its parts."""
-        for t in flat[: self.tensors]:
-            if t is not None and (
-                (t.requires_grad and torch.is_grad_enabled())
-                or fw.unpack_dual(t, level=0).tangent is not None
-            ):
-                return self.whole(*self._pack(flat))
-        return binding.below_autograd(self.op, keys)(*flat)
+    def jvp(self, tangents: Any, *args: Any) -> tuple[Tensor, ...]:
+        pairs = zip(_changes(tangents, *args), self.fake(*args), strict=True)
+        return tuple(torch.zeros_like(t) if c is None else c.to(t.dtype) for c, t in pairs)
 
 
 _FORWARD, _BACKWARD = _Forward(), _Backward()

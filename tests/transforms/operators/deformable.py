@@ -59,7 +59,7 @@ def plain_roi_align_rotated(input, boxes, interpolation):
 
 # fmt: off
 OPERATORS = [
-    Operator(deform_conv2d, plain_deform_conv2d, IMAGE, uniform("2", 4, "3", "5"), uniform(3, 2, 2, 1), uniform("2", 2, "3", "5"), interpolation=3, onnx=LINEAR),
+    Operator(deform_conv2d, plain_deform_conv2d, uniform("2", 2, "5", "6"), uniform("2", 4, "4", "6"), uniform(2, 2, 2, 1), uniform("2", 2, "4", "6"), interpolation=3, onnx=LINEAR),
 ]
 if os.environ.get("INTERPOL_TEST_THOROUGH") == "1":
     OPERATORS += [
