@@ -1,4 +1,4 @@
-"""The CUDA back end beside a copy, torch and CuPy: `python -m benchmarks.gpu`."""
+"""The CUDA back end beside a copy, torch, CuPy and torchvision: `python -m benchmarks.gpu`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -10,7 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import interpol
+from benchmarks.deform import conv_operands, masked, same_gradients, with_gradients
 from benchmarks.harness import Row, check_same, race, smooth_warp, to_torch_grid
+from interpol import ops
 
 SHAPE = (256, 256, 256)
 _CALLS = 10
@@ -75,6 +77,34 @@ def _beside_cupy(image: Tensor, grid: Tensor) -> Row:
     )
 
 
+def _beside_torchvision(device: str) -> Iterator[Row]:
+    import torchvision
+
+    centre, size = torch.rand(512, 2) * torch.tensor([1216, 800]), 32 + 260 * torch.rand(512, 2)
+    rois = torch.cat([torch.randint(2, (512, 1)), centre - size / 2, centre + size / 2], 1)
+    pooling = {
+        "boxes": rois.to(device),
+        "output_size": 7,
+        "spatial_scale": 1 / 8,
+        "sampling_ratio": 2,
+    }
+    workloads = [
+        (
+            "roi_align",
+            "512 boxes",
+            lambda f: partial(f, **pooling),
+            [torch.randn(2, 256, 100, 152)],
+        ),
+        ("deform_conv2d", "2x128x64x64", masked, conv_operands()),
+    ]
+    for name, size, bind, operands in workloads:
+        operands = [t.to(device) for t in operands]
+        ours, peer = (
+            with_gradients(bind(getattr(m, name)), operands) for m in (ops, torchvision.ops)
+        )
+        yield _race(f"{name}, {size}, with backward", ours, "torchvision", peer, 2, same_gradients)
+
+
 def _push(image: Tensor, grid: Tensor, deterministic: bool) -> Tensor:
     torch.use_deterministic_algorithms(deterministic)
     try:
@@ -98,6 +128,7 @@ def gpu() -> Iterator[Row]:
         yield _beside_cupy(image, grid)
         exact, atomic = (partial(_push, image, grid, mode) for mode in (True, False))
         yield _race("deterministic trilinear push, 256^3", exact, "atomic push", atomic, 0.5, 1e-5)
+        yield from _beside_torchvision("cuda")
 
 
 def main() -> None:
