@@ -3,7 +3,9 @@
 #include <cstdint>
 
 #include "../common/filter.h"
+#include "../common/overlap.h"
 #include "../common/plan.h"
+#include "../common/product.h"
 #include "../common/table.h"
 
 #if defined(__linux__)
@@ -63,7 +65,7 @@ INTERPOL_EXPORT void interpol_use_threads(ParallelFor run, GetNumThreads count) 
 
 // Lets the loader notice a library that was built from other sources.
 INTERPOL_EXPORT int interpol_struct_bytes() {
-  return sizeof(Plan) + sizeof(Filter) + sizeof(Table);
+  return sizeof(Plan) + sizeof(Filter) + sizeof(Table) + sizeof(Product) + sizeof(Overlap);
 }
 
 INTERPOL_EXPORT int interpol_has_avx2() {

@@ -20,3 +20,10 @@ NO_FOLD, CLAMP, MIRROR, REFLECT, WRAP = range(5)
 
 # The margin under which every point counts.
 NO_WINDOW = -1.0
+
+# What an arg-max gives for a bin without a maximum, as in cuda/common/product.h. The source's
+# elements count from the last.
+EMPTY_BIN, NO_NUMBER, NO_IMAGE, FIRST_ELEMENT = range(4)
+
+# The image index of a box that is not finite: its values are NaN, and it is no error.
+NAN_BOX = -(1 << 62)

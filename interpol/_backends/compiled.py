@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._backends import codes, filters, tables
+from interpol._backends import codes, filters, overlap, product, tables
 from interpol._backends.filters import Filter, FilterOptions
 from interpol._backends.options import Options, gradient_shapes, locate_images, real_dtype
 from interpol._backends.plan import TYPES, Call, contiguous_strides, plan_call
@@ -56,6 +56,28 @@ class Compiled(abc.ABC):
     @abc.abstractmethod
     def run_table(self, kernel: str, plan: tables.Table, *buffers: Tensor | None) -> None:
         """Runs a Tables kernel on tensors given in the order of `TableBuffers` in table.h."""
+
+    @abc.abstractmethod
+    def run_product(self, mode: product.Mode, plan: product.Product, b: product.Buffers) -> None:
+        """Runs a kernel of the product form of Tables."""
+
+    @abc.abstractmethod
+    def run_suppress(
+        self, plan: overlap.Overlap, boxes: Tensor, classes: Tensor | None, keep: Tensor
+    ) -> None:
+        """Clears the entries of `keep` whose boxes are suppressed."""
+
+    def product_apply(self, *operands: Any) -> Tensor:
+        return product.apply(self.run_product, *operands)
+
+    def product_dot(self, *operands: Any) -> Tensor:
+        return product.dot(self.run_product, *operands)
+
+    def product_argmax(self, *operands: Any) -> Tensor:
+        return product.argmax(self.run_product, *operands)
+
+    def suppress(self, *operands: Any) -> Tensor:
+        return overlap.suppress(self.run_suppress, *operands)
 
     def table_apply(self, *operands: Any) -> Tensor:
         return tables.apply(self.run_table, *operands)

@@ -11,14 +11,17 @@ from torch import Tensor
 import interpol
 from interpol._backends.compiled import Compiled, UnavailableError
 from interpol._backends.filters import Filter
+from interpol._backends.overlap import Overlap
 from interpol._backends.plan import Call, Plan
+from interpol._backends.product import Buffers, Mode, Product
 from interpol._backends.tables import Table
 
 # Fastest first.
 INSTRUCTION_SETS = ("avx2", "baseline")
 
 _POINTERS = {"gather": 6, "scatter": 6, "vote": 6, "contract": 8, "prefilter": 4}
-_POINTERS |= {"table_apply": 6, "table_dot": 6}
+_POINTERS |= {"table_apply": 6, "table_dot": 6, "product": 3, "suppress": 4}
+_STRUCTS = Plan, Filter, Table, Product, Overlap
 _NO_MEMORY = "interpol: no memory is left for the kernel's working buffers"
 _MEND = "reinstall interpol-engine where a C++17 compiler (GCC or Clang) is on the PATH"
 
@@ -34,7 +37,7 @@ def _open(isa: str) -> ctypes.CDLL:
             library = ctypes.CDLL(str(path))
         except OSError as error:
             raise UnavailableError(f"{path} does not load ({error}); {_MEND}") from error
-        if library.interpol_struct_bytes() != sum(map(ctypes.sizeof, (Plan, Filter, Table))):
+        if library.interpol_struct_bytes() != sum(map(ctypes.sizeof, _STRUCTS)):
             raise UnavailableError(f"{path} was built from other sources; {_MEND}")
         return library
     raise UnavailableError(f"the {isa} library was not built; {_MEND}")
@@ -79,6 +82,18 @@ class Native(Compiled):
     def run_table(self, kernel: str, plan: Table, *buffers: Tensor | None) -> None:
         pointers = [t if t is None else t.data_ptr() for t in buffers]
         if self._kernels[kernel](ctypes.addressof(plan), *pointers):
+            raise MemoryError(_NO_MEMORY)
+
+    def run_product(self, mode: Mode, plan: Product, b: Buffers) -> None:
+        pointers = (ctypes.c_void_p * len(b))(*[t if t is None else t.data_ptr() for t in b])
+        if self._kernels["product"](ctypes.addressof(plan), pointers, int(mode)):
+            raise MemoryError(_NO_MEMORY)
+
+    def run_suppress(
+        self, plan: Overlap, boxes: Tensor, classes: Tensor | None, keep: Tensor
+    ) -> None:
+        pointers = [t if t is None else t.data_ptr() for t in (boxes, classes, keep)]
+        if self._kernels["suppress"](ctypes.addressof(plan), *pointers):
             raise MemoryError(_NO_MEMORY)
 
 

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from interpol._backends import codes
 from interpol._backends.compiled import Compiled, UnavailableError
-from interpol._backends.cuda import points, prefilter, tables
+from interpol._backends.cuda import points, prefilter, product, suppress, tables
 from interpol._backends.cuda.driver import CupyLauncher
 from interpol._backends.cuda.launcher import Launcher
 from interpol._backends.filters import Filter
 from interpol._backends.options import Options
+from interpol._backends.overlap import Overlap
 from interpol._backends.plan import Call, plan_call
+from interpol._backends.product import Buffers, Mode, Product
 from interpol._backends.tables import Table
 
 
@@ -55,6 +57,14 @@ class Cuda(Compiled):
 
     def run_table(self, kernel: str, plan: Table, *buffers: Tensor | None) -> None:
         tables.run(self.launcher(), kernel, plan, *buffers)
+
+    def run_product(self, mode: Mode, plan: Product, b: Buffers) -> None:
+        product.run(self.launcher(), mode, plan, b)
+
+    def run_suppress(
+        self, plan: Overlap, boxes: Tensor, classes: Tensor | None, keep: Tensor
+    ) -> None:
+        suppress.run(self.launcher(), plan, boxes, classes, keep)
 
 
 @functools.cache

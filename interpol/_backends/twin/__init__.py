@@ -24,11 +24,15 @@ from interpol._backends.options import (
     shape_or_none,
     shapes_of,
 )
+from interpol._backends.overlap import OverlapOptions, check_shapes, described, rounded_down
+from interpol._backends.product import ProductOptions, values_shape
 from interpol._backends.tables import TableOptions, TableShapes, dot_shapes, narrowed, table_shapes
-from interpol._backends.twin import points, prefilter, tables
+from interpol._backends.twin import onnx, overlap, points, prefilter, product, tables
 
 # Taps in a chunk: what fits a CPU's cache, and what keeps a GPU busy.
 _CPU_BUDGET, _DEVICE_BUDGET = 1 << 20, 1 << 25
+
+_SHORT_TABLE = 8
 
 _lock = threading.Lock()
 
@@ -57,6 +61,25 @@ def _lines(tensor: Tensor, s: TableShapes, dim: int, real: torch.dtype) -> Tenso
 
 def _items(table: Tensor, s: TableShapes, dtype: torch.dtype) -> Tensor:
     return table.to(dtype).expand(s.table).reshape(math.prod(s.batch), *s.table[-2:])
+
+
+def _used_taps(index: Tensor, *others: Tensor) -> list[Tensor]:
+    """Long tables are sized for the worst box, so their unused columns are worth a wait to drop."""
+    tables = [index.long(), *others]
+    if isinstance(index.shape[3], int) and 0 < index.shape[3] <= _SHORT_TABLE:
+        return tables
+    # One absent column more keeps a table from being empty.
+    used = torch.constant_pad_nd((index >= 0).flatten(0, 2).sum(0), [0, 1], 1).nonzero()[:, 0]
+    torch.sym_constrain_range_for_size(used.shape[0], min=1)
+    return [torch.constant_pad_nd(t, [0, 1], -1).index_select(3, used) for t in tables]
+
+
+def _groups(o: ProductOptions) -> int:
+    return math.prod(o.bins) if o.grouped else 1
+
+
+def _fresh(out: Tensor, dtype: torch.dtype) -> Tensor:
+    return out.to(dtype).clone(memory_format=torch.contiguous_format)
 
 
 class Twin:
@@ -182,6 +205,59 @@ class Twin:
         lines = (_lines(t, s, o.dim, real) for t in (source, target))
         out: Tensor = self._run(tables.dot, *lines, _items(index, s, torch.int64))
         return out.to(o.dtype).reshape(s.table)
+
+    def product_apply(
+        self, operand: Tensor, image: Tensor, index: Tensor, weight: Tensor, o: ProductOptions
+    ) -> Tensor:
+        values = operand if o.size else None
+        shape = values_shape(o, o.size or operand.shape, image, index, weight, values)
+        if any(isinstance(n, int) and n == 0 for n in shape):
+            return operand.new_zeros(o.size or shape, dtype=o.dtype)
+        real = real_dtype([operand.dtype, weight.dtype, o.dtype])
+        operands = operand.to(real), image.long(), *_used_taps(index, weight.to(real))
+        rest = o.bins, _groups(o), self._budget(operand)
+        if o.size:
+            return _fresh(self._run(product.adjoint, *operands, o.size, *rest), o.dtype)
+        return _fresh(self._run(product.apply, *operands, *rest), o.dtype)
+
+    def product_dot(
+        self,
+        source: Tensor,
+        values: Tensor,
+        image: Tensor,
+        index: Tensor,
+        weight: Tensor,
+        o: ProductOptions,
+    ) -> Tensor:
+        out = source.new_zeros([*index.shape[:3], index.shape[3] + 1], dtype=o.dtype)
+        if 0 not in values_shape(o, source.shape, image, index, weight, values):
+            real = real_dtype([source.dtype, values.dtype, weight.dtype, o.dtype])
+            columns = torch.arange(index.shape[3], device=index.device)[None, None, None]
+            *tables, columns = _used_taps(index, weight.to(real), columns)
+            operands = source.to(real), values.to(real), image.long(), *tables
+            sums = self._run(product.dot, *operands, o.bins, _groups(o), self._budget(source))
+            out[..., columns.flatten()] = sums.to(o.dtype)
+        return _fresh(out[..., :-1], o.dtype)
+
+    def product_argmax(
+        self, source: Tensor, image: Tensor, index: Tensor, o: ProductOptions
+    ) -> Tensor:
+        shape = values_shape(o, source.shape, image, index)
+        if any(isinstance(n, int) and n == 0 for n in shape):
+            return source.new_zeros(shape, dtype=torch.int64)
+        operands = source.to(real_dtype([source.dtype])), image.long(), *_used_taps(index)
+        out = self._run(product.argmax, *operands, o.bins, self._budget(source))
+        return _fresh(out, torch.int64)
+
+    def suppress(self, boxes: Tensor, classes: Tensor | None, o: OverlapOptions) -> Tensor:
+        check_shapes(boxes, classes)
+        if self._exporting:
+            return onnx.suppress(boxes, classes, o.threshold)
+        rows = described(boxes)
+        classes = torch.zeros_like(boxes[:, 0]) if classes is None else classes
+        threshold = rounded_down(o.threshold, rows.dtype)
+        keep: Tensor = self._run(overlap.suppress, rows, classes, boxes.shape[1] // 2, threshold)
+        return keep
 
 
 BACKEND = Twin(exporting=False)

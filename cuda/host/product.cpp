@@ -1,0 +1,360 @@
+// The product form of Tables. A task is some boxes of one image, and one cache line of channels.
+// Where the boxes read enough, those channels are first transposed into a tile that stays in cache.
+#include "../common/product.h"
+
+#include <memory>
+#include <vector>
+
+#include "lines.h"
+#include "runtime.h"
+
+namespace interpol {
+namespace {
+
+enum Mode { kGather, kMaximum, kAdjoint, kGradient };
+
+// Boxes order[first] to order[end - 1]. Those without a valid image come last, under `images`.
+struct Job {
+  i64 image, first, end;
+  bool tiled;
+};
+
+struct Schedule {
+  std::vector<i64> order;
+  std::vector<Job> jobs;
+  double cost = 0;
+};
+
+template <class R>
+void keep_all_taps(const Product& p, const ProductBuffers& b) {
+  Tasks tasks(p.boxes, 4. * double(p.boxes * p.ndim * p.rows) * double(p.taps));
+  on_threads(tasks.threads, [&](int) {
+    tasks.drain([&](i64 box) {
+      for (int d = 0; d < p.ndim; ++d) {
+        for (i64 j = 0; j < p.bins[d]; ++j) keep_taps<R>(p, b, (box * p.ndim + d) * p.rows + j, d);
+      }
+    });
+  });
+}
+
+Schedule schedule(const Product& p, const ProductBuffers& b, Mode mode, int block) {
+  constexpr i64 kBoxesAJob = 4;
+  const auto image_of = [&](i64 box) { return i64(std::min<u64>(b.image[box], p.images)); };
+  std::vector<i64> end(p.images + 2);
+  std::vector<double> reads(p.images + 1);
+  for (i64 box = 0; box < p.boxes; ++box) {
+    double taps = 1;
+    for (int d = 0; d < p.ndim; ++d) {
+      i64 along = 0;
+      for (i64 j = 0; j < p.bins[d]; ++j) along += b.counts[(box * p.ndim + d) * p.rows + j];
+      taps *= double(along);
+    }
+    ++end[image_of(box) + 1];
+    reads[image_of(box)] += taps;
+  }
+  Schedule s;
+  s.order.resize(p.boxes);
+  for (i64 image = 0; image <= p.images; ++image) end[image + 1] += end[image];
+  for (i64 box = 0; box < p.boxes; ++box) s.order[end[image_of(box)]++] = box;
+
+  // A tile costs about three scalar taps a pixel. Channels-last needs none for its vectors.
+  const i64 lanes = std::min<i64>(p.channels, block), blocks = (p.channels + block - 1) / block;
+  const bool in_place = mode != kAdjoint && p.channel_stride == 1 && p.source_type == p.real;
+  const double worth = double(p.pixels) * (in_place && lanes == block ? 4. : 3. / double(lanes));
+  s.cost = double(p.boxes * p.all_bins + (mode == kAdjoint) * p.images * p.pixels);
+  for (double taps : reads) s.cost += taps;
+  s.cost *= double(p.channels) / 4;
+  // Few tiles are shared out by boxes too. The adjoint's are not: it adds in one fixed order.
+  const i64 shares = (threads_for(s.cost) - 1) / std::max<i64>(p.images * blocks, 1) + 1;
+  for (i64 image = 0, first = 0; image <= p.images; first = end[image++]) {
+    const bool tiled = image < p.images && !p.bin_stride && lanes >= 4 && reads[image] > worth;
+    if (mode == kAdjoint) {
+      if (image < p.images) s.jobs.push_back({image, first, end[image], tiled});
+      continue;
+    }
+    const i64 step = tiled ? (end[image] - first - 1) / shares + 1 : kBoxesAJob;
+    for (; first < end[image]; first += step)
+      s.jobs.push_back({image, first, std::min(first + step, end[image]), tiled});
+  }
+  return s;
+}
+
+// Calls f with a value of the storage type that the code names. Only float32 has narrower ones.
+template <class R, class F>
+INTERPOL_INLINE void with_storage(int type, const F& f) {
+  if constexpr (sizeof(R) == 4) {
+    if (type == kF16) return f(Half{});
+    if (type == kBF16) return f(BFloat{});
+  }
+  f(R{});
+}
+
+template <class R, int D>
+class Worker {
+ public:
+  Worker(const Product& p, const ProductBuffers& b)
+      : p_(p), b_(b), bins_(new Line<R>[p.all_bins + kSpareLines]()) {
+    for (i64 d = D - 1, step = kBlock<R>; d >= 0; step *= p.size[d--]) tile_stride_[d] = step;
+  }
+
+  void run(Mode mode, const Job& job, const i64* order, i64 first_channel) {
+    aim(job.image, first_channel);
+    if (mode == kAdjoint) return adjoint(job, order);
+    if (job.tiled) fill_tile();
+    for (i64 i = job.first; i < job.end; ++i) {
+      if (job.image == p_.images) {
+        without_image(mode, order[i]);
+      } else if (lines_) {
+        mode == kGather ? gather_lines(order[i]) : maximum_of_lines(order[i]);
+      } else {
+        with_storage<R>(p_.source_type, [&](auto s) { by_channel<decltype(s)>(mode, order[i]); });
+      }
+      if (mode != kGather) continue;
+      with_storage<R>(p_.values_type, [&](auto s) {
+        transposer_.from_lines(values<decltype(s)>(order[i]), bins_.get(), p_.all_bins, channels_);
+      });
+    }
+  }
+
+  // The source and the values are of type R, and the gradient is zeroed.
+  void weight_gradient(i64 box) {
+    if (u64(b_.image[box]) >= u64(p_.images)) return;
+    for (i64 first = 0; first < p_.channels; first += kBlock<R>) {
+      aim(b_.image[box], first);
+      transposer_.to_lines(bins_.get(), values<R>(box), p_.all_bins, 1, p_.all_bins, channels_);
+      each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+        for (i64 d = D - 1, rest = flat; d >= 0; rest /= p_.bins[d--])
+          add_gradient(flat, bin, int(d), (box * D + d) * p_.rows + rest % p_.bins[d]);
+      });
+    }
+  }
+
+ private:
+  void aim(i64 image, i64 first_channel) {
+    image_ = image, first_channel_ = first_channel;
+    channels_ = int(std::min<i64>(kBlock<R>, p_.channels - first_channel));
+    start_ = image * p_.image_stride + first_channel * p_.channel_stride;
+    const bool in_place = p_.channel_stride == 1 && p_.source_type == p_.real && !p_.bin_stride &&
+                          channels_ == kBlock<R> && image < p_.images;
+    lines_ = in_place ? source<R>() : nullptr;
+    std::copy_n(p_.stride, D, stride_);
+  }
+
+  template <class S>
+  S* source() const {
+    return static_cast<S*>(b_.source) + start_;
+  }
+  template <class S>
+  S* values(i64 box) const {
+    return static_cast<S*>(b_.values) + (box * p_.channels + first_channel_) * p_.all_bins;
+  }
+  i64 channel_at(int c, i64 flat) const { return c * p_.channel_stride + flat * p_.bin_stride; }
+  i64 plane(int c) const { return image_ * p_.channels + first_channel_ + c; }
+
+  template <class F>
+  INTERPOL_INLINE void each_bin(i64 box, const F& f) const {
+    Bin<R, D> bin;
+    i64 flat = 0;
+    for (i64 i = 0; i < (D == 3 ? p_.bins[0] : 1); ++i) {
+      if constexpr (D == 3) bin.choose(p_, b_, box, 0, i);
+      for (i64 j = 0; j < p_.bins[D - 2]; ++j) {
+        bin.choose(p_, b_, box, D - 2, j);
+        for (i64 k = 0; k < p_.bins[D - 1]; ++k) {
+          bin.choose(p_, b_, box, D - 1, k);
+          f(flat++, bin);
+        }
+      }
+    }
+  }
+
+  void use_tile() {
+    // Aligned by hand, since a line is aligned only as its vectors are.
+    if (!memory_) memory_.reset(new char[(p_.pixels + kSpareLines + 1) * sizeof(Line<R>)]);
+    tile_ = reinterpret_cast<Line<R>*>(memory_.get() + -uintptr_t(memory_.get()) % sizeof(Line<R>));
+    lines_ = reinterpret_cast<R*>(tile_);
+    std::copy_n(tile_stride_, D, stride_);
+  }
+
+  void fill_tile() {
+    use_tile();
+    int outer = D - 1;
+    i64 run = p_.size[outer];
+    const i64 step = p_.stride[outer];
+    while (outer > 0 && p_.stride[outer - 1] == run * step) run *= p_.size[--outer];
+    for (i64 first = 0; first < p_.pixels; first += run) {
+      i64 at = 0;
+      for (i64 d = outer - 1, rest = first / run; d >= 0; rest /= p_.size[d--])
+        at += rest % p_.size[d] * p_.stride[d];
+      with_storage<R>(p_.source_type, [&](auto s) {
+        const auto* from = source<decltype(s)>() + at;
+        transposer_.to_lines(tile_ + first, from, run, step, p_.channel_stride, channels_);
+      });
+    }
+  }
+
+  void without_image(Mode mode, i64 box) {
+    const auto nan = Line<R>::of([](int) { return splat(not_a_number<R>()); });
+    if (mode == kGather) std::fill_n(bins_.get(), p_.all_bins, nan);
+    if (mode == kMaximum) std::fill_n(values<i64>(box), channels_ * p_.all_bins, kNoImage);
+  }
+
+  INTERPOL_INLINE Line<R> sum_lines(const Bin<R, D>& bin) const {
+    return bin.template sum<Line<R>>(stride_, i64(0), [from = lines_](i64 at) INTERPOL_LAMBDA {
+      return load_line<R>(from + at);
+    });
+  }
+  template <class S>
+  INTERPOL_INLINE R sum_channel(const Bin<R, D>& bin, i64 start) const {
+    return bin.template sum<R>(
+        stride_, start, [from = source<S>()](i64 at) INTERPOL_LAMBDA { return widen(from[at]); });
+  }
+
+  __attribute__((noinline)) void gather_lines(i64 box) {
+    Line<R>* out = bins_.get();
+    each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+      const Line<R> sum = sum_lines(bin);
+      repeat<kParts<R>>(0, [&](int k) INTERPOL_LAMBDA { out[flat].part[k] = sum.part[k]; });
+    });
+  }
+
+  __attribute__((noinline)) void maximum_of_lines(i64 box) {
+    i64* out = values<i64>(box);
+    each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+      Vec<R> best[kParts<R>];
+      Mask<R> found[kParts<R>];
+      repeat<kParts<R>>(
+          0, [&](int k) INTERPOL_LAMBDA { best[k] = splat(R(-INFINITY)), found[k] = ~Mask<R>{}; });
+      bin.visit(p_, stride_, i64(0), 0, [&](i64 at, int pixel) INTERPOL_LAMBDA {
+        repeat<kParts<R>>(0, [&](int k) INTERPOL_LAMBDA {
+          const auto value = load<Vec<R>>(lines_ + at + k * kLanes<R>);
+          found[k] = select(keep(value > best[k]), Mask<R>{} + pixel, found[k]);
+          best[k] = greater(best[k], value);
+        });
+      });
+      LaneOf<Mask<R>> pixels[kBlock<R>];
+      repeat<kParts<R>>(0, [&](int k) INTERPOL_LAMBDA { store(pixels + k * kLanes<R>, found[k]); });
+      for (int c = 0; c < channels_; ++c)
+        out[c * p_.all_bins + flat] = bin.report(p_, plane(c), pixels[c]);
+    });
+  }
+
+  template <class S>
+  __attribute__((noinline)) void by_channel(Mode mode, i64 box) {
+    const auto read = [from = source<S>()](i64 at) INTERPOL_LAMBDA { return widen(from[at]); };
+    each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+      for (int c = 0; c < channels_; ++c) {
+        if (mode == kGather) {
+          store(reinterpret_cast<R*>(&bins_[flat]) + c, sum_channel<S>(bin, channel_at(c, flat)));
+        } else {
+          const int pixel = bin.first_maximum(p_, stride_, channel_at(c, flat), read);
+          values<i64>(box)[c * p_.all_bins + flat] = bin.report(p_, plane(c), pixel);
+        }
+      }
+    });
+  }
+
+  // The source is contiguous and of type R, and this task alone writes these channels of it.
+  void adjoint(const Job& job, const i64* order) {
+    if (job.tiled) {
+      use_tile();
+      memset(tile_, 0, (p_.pixels + kSpareLines) * sizeof(Line<R>));
+    } else {
+      memset(source<R>(), 0, channels_ * p_.channel_stride * sizeof(R));
+    }
+    for (i64 i = job.first; i < job.end; ++i) {
+      with_storage<R>(p_.values_type, [&](auto s) {
+        const auto* from = values<decltype(s)>(order[i]);
+        transposer_.to_lines(bins_.get(), from, p_.all_bins, 1, p_.all_bins, channels_);
+      });
+      job.tiled ? spread_lines(order[i]) : spread_by_channel(order[i]);
+    }
+    if (job.tiled) transposer_.from_lines(source<R>(), tile_, p_.pixels, channels_);
+  }
+
+  __attribute__((noinline)) void spread_lines(i64 box) {
+    const auto add = [to = lines_](i64 at, const Line<R>& term)
+                         INTERPOL_LAMBDA { *reinterpret_cast<Line<R>*>(to + at) += term; };
+    each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+      bin.spread(stride_, i64(0), load_line<R>(reinterpret_cast<R*>(&bins_[flat])), add);
+    });
+  }
+
+  __attribute__((noinline)) void spread_by_channel(i64 box) {
+    const auto add = [to = source<R>()](i64 at, R term) INTERPOL_LAMBDA { to[at] += term; };
+    each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+      for (int c = 0; c < channels_; ++c)
+        bin.spread(stride_, channel_at(c, flat), lane_of<R>(bins_[flat], c), add);
+    });
+  }
+
+  // A weight's gradient is the bin with that tap alone on its axis, times the bin's cotangent.
+  __attribute__((noinline)) void add_gradient(i64 flat, Bin<R, D> bin, int d, i64 row) {
+    Tap<R> alone{1, 0};
+    bin.taps[d] = &alone, bin.count[d] = 1;
+    if (bin.empty()) return;
+    for (i64 e = row * p_.taps; e < (row + 1) * p_.taps; ++e) {
+      if (u64(b_.index[e]) >= u64(p_.size[d])) continue;
+      alone.index = int(b_.index[e]);
+      R total = 0;
+      if (lines_) {
+        const Line<R> sum = sum_lines(bin);
+        Vec<R> terms{};
+        for (int k = 0; k < kParts<R>; ++k) terms += sum.part[k] * bins_[flat].part[k];
+        for (int l = 0; l < kLanes<R>; ++l) total += terms[l];
+      } else {
+        for (int c = 0; c < channels_; ++c)
+          total += sum_channel<R>(bin, channel_at(c, flat)) * lane_of<R>(bins_[flat], c);
+      }
+      static_cast<R*>(b_.grad_weight)[e] += total;
+    }
+  }
+
+  const Product p_;
+  const ProductBuffers b_;
+  const std::unique_ptr<Line<R>[]> bins_;  // one box's values
+  std::unique_ptr<char[]> memory_;
+  Line<R>* tile_ = nullptr;
+  R* lines_ = nullptr;  // the tile, a channels-last source, or null to go channel by channel
+  i64 stride_[D], tile_stride_[D], image_, first_channel_, start_;
+  int channels_;
+  Transposer<R> transposer_;
+};
+
+template <class R, int D>
+void run(const Product& p, const ProductBuffers& b, Mode mode) {
+  if (mode == kGradient) {
+    Tasks tasks(p.boxes, double(p.boxes * p.channels * p.all_bins) * double(p.taps));
+    return on_threads(tasks.threads, [&](int) {
+      Worker<R, D> worker(p, b);
+      tasks.drain([&](i64 box) { worker.weight_gradient(box); });
+    });
+  }
+  if (mode == kAdjoint) {
+    prepare_output(b.source, p.images * p.image_stride * sizeof(R));
+  } else {
+    prepare_output(b.values, p.boxes * p.channels * p.all_bins * size_of(p.values_type));
+  }
+  const Schedule s = schedule(p, b, mode, kBlock<R>);
+  const i64 blocks = (p.channels + kBlock<R> - 1) / kBlock<R>;
+  Tasks tasks(i64(s.jobs.size()) * blocks, s.cost);
+  on_threads(tasks.threads, [&](int) {
+    Worker<R, D> worker(p, b);
+    tasks.drain([&](i64 task) {
+      worker.run(mode, s.jobs[task / blocks], s.order.data(), task % blocks * kBlock<R>);
+    });
+  });
+}
+
+}  // namespace
+
+// `mode` is a Mode. There is at least one box, image, channel and bin.
+INTERPOL_EXPORT int interpol_product(const Product* product, const ProductBuffers* buffers,
+                                     intptr_t mode) {
+  return guarded(product->real, [&](auto real) {
+    using R = decltype(real);
+    keep_all_taps<R>(*product, *buffers);
+    (product->ndim == 2 ? run<R, 2> : run<R, 3>)(*product, *buffers, Mode(mode));
+  });
+}
+
+}  // namespace interpol

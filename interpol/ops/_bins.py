@@ -1,0 +1,151 @@
+"""The geometry of the region operators: the table of taps that each bin reads along each axis.
+
+All axes are built at once, laid out as (axes, bins, samples, boxes), so that a table takes few
+operators and each runs along the boxes.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from interpol._backends import codes
+from interpol._backends.options import real_dtype
+from interpol._backends.product import ProductOptions
+from interpol._backends.twin.taps import tap_weights
+from interpol._engine.product import product_apply
+
+
+class Corners(NamedTuple):
+    image: Tensor  # (K,)
+    low: Tensor  # (D, 1, 1, K) in the order of the input's axes, scaled
+    high: Tensor
+
+
+def corners(rois: Tensor, scale: float) -> Corners:
+    """A box that is not finite becomes a point with no image."""
+    if not -math.inf < scale < math.inf:
+        raise ValueError(f"spatial_scale must be finite, got {scale}")
+    scaled = rois[:, 1:].t() * scale
+    image = rois[:, 0].detach()
+    finite = scaled.isfinite().all(0) & ~image.isnan()
+    # The limits keep conversions to integers, and products of two lengths, in range.
+    image = torch.where(finite, image, 0.0).clamp(-1e18, 1e18).long()
+    scaled = torch.where(finite, scaled, 0.0).clamp(-1e18, 1e18).flip(0).contiguous()
+    high, low = scaled[:, None, None].chunk(2)
+    return Corners(torch.where(finite, image, codes.NAN_BOX), low, high)
+
+
+def _per_axis(sizes: list[int], like: Tensor) -> Tensor:
+    """(D, 1, 1, 1), made on the device, and following symbolic and traced sizes."""
+    zero = torch.zeros([1, 1, 1], dtype=torch.int64, device=like.device)
+    return torch.stack([zero + n for n in sizes]).to(like.dtype)
+
+
+def _steps(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=like.dtype, device=like.device)[:, None]
+
+
+def _at_most(counts: Tensor, sizes: list[int], spare: int) -> int:
+    """A bound on the counts: the longest axis and some spare, or less where looking is free."""
+    if torch.jit.is_scripting():
+        bound = max(sizes) + spare
+        if counts.is_cpu and counts.numel() > 0:
+            return max(min(int(counts.max()), bound), 1)
+        return bound
+    else:
+        return _eager_bound(counts, sizes, spare)
+
+
+@torch.jit.unused
+def _eager_bound(counts: Tensor, sizes: list[int], spare: int) -> int:
+    if torch.jit.is_tracing():
+        return torch.stack(sizes).max() + spare  # type: ignore[arg-type,return-value]
+    bound = sizes[0]
+    for n in sizes[1:]:
+        bound = torch.sym_max(bound, n)
+    if torch.compiler.is_compiling() or type(counts) is not Tensor or not counts.is_cpu:
+        return bound + spare
+    try:
+        return max(min(int(counts.max()), bound + spare), 1)
+    except RuntimeError:  # There are no boxes, or a transform such as vmap hides their values.
+        return bound + spare
+
+
+def _spline_taps(x: Tensor, size: Tensor, order: int, width: int) -> tuple[Tensor, Tensor]:
+    """Indices and weights (width, *x.shape). Taps beyond the map repeat its edge."""
+    centre = x.round() if order == 0 else x.floor() if order % 2 == 1 else (x + 0.5).floor()
+    centre = centre.detach()
+    t = x - centre if order % 2 == 1 else x - centre + 0.5
+    weight = tap_weights(t, order, 0) if order > 0 else (0 * t + 1)[None]
+    steps = _steps(order + 1, x)[..., None, None, None] - order // 2
+    index = torch.minimum((centre + steps).clamp(min=0), size - 1)
+    if width > order + 1:
+        padding = [0] * 9 + [width - order - 1]
+        return torch.constant_pad_nd(index, padding, -1), torch.constant_pad_nd(weight, padding)
+    return index, weight
+
+
+def sampled(
+    box: Corners, sizes: list[int], bins: list[int], ratio: int, aligned: bool, orders: list[int]
+) -> tuple[Tensor, Tensor]:
+    """The tables of roi_align, (K, D, bins, taps). The order of its arithmetic is torchvision's."""
+    start = box.low - 0.5 if aligned else box.low
+    length = (box.high - 0.5) - start if aligned else (box.high - start).clamp(min=1)
+    size, step = _per_axis(sizes, start), length / _per_axis(bins, start)
+    start = start + _steps(max(bins), start)[:, None] * step
+    if ratio > 0:
+        count = start.new_full([], ratio)
+        sample = _steps(ratio, start)
+        wanted = None
+    else:
+        needed = step.detach().ceil()
+        count = needed.clamp(min=1)
+        # Samples lie about a pixel apart, so those on the map are few however large the box is.
+        skipped = (-1 - start.detach()) / (step.detach() / count).clamp(min=0.5) - 0.5
+        sample = skipped.floor().clamp(min=0) + _steps(_at_most(needed, sizes, 5), start)
+        wanted = sample < needed
+    x = start + (sample + 0.5) * step / count
+    inside = (x >= -1) & (x <= size)
+    if wanted is not None:
+        inside = inside & wanted
+    x = torch.minimum(x.clamp(min=0), size - 1)
+
+    width = max(orders) + 1
+    if min(orders) + 1 == width:
+        index, weight = _spline_taps(x, size, orders[0], width)
+    else:
+        axes = [_spline_taps(x[d : d + 1], size[d], p, width) for d, p in enumerate(orders)]
+        index, weight = torch.cat([a[0] for a in axes], 1), torch.cat([a[1] for a in axes], 1)
+    index = torch.where(inside, index, -1.0).long()
+    return index.permute(4, 1, 2, 3, 0).flatten(3), (weight / count).permute(4, 1, 2, 3, 0).flatten(
+        3
+    )
+
+
+def _rounded(x: Tensor) -> Tensor:
+    """Half away from zero."""
+    whole = x.trunc()
+    return whole + (2 * (x - whole)).trunc()
+
+
+def covered(box: Corners, sizes: list[int], bins: list[int], inclusive: bool) -> Tensor:
+    """The pixels of each bin, (K, D, bins, taps). Only an inclusive box reaches the last ones."""
+    start, extra = _rounded(box.low), int(inclusive)
+    step = (_rounded(box.high) - start + extra).clamp(min=1) / _per_axis(bins, start)
+    edges = _steps(max(bins) + 1, start)[:, None] * step
+    limit = _per_axis(sizes, start) - (1 - extra)
+    first = torch.minimum((edges[:, :-1].floor() + start).clamp(min=0), limit)
+    end = torch.minimum((edges[:, 1:].ceil() + start).clamp(min=0), limit)
+    index = first + _steps(_at_most(end - first, sizes, 0), start)
+    return torch.where(index < end, index, -1.0).long().permute(3, 0, 1, 2)
+
+
+def averaged(
+    input: Tensor, image: Tensor, index: Tensor, weight: Tensor, bins: list[int], grouped: bool
+) -> Tensor:
+    """The bins' weighted sums, in the input's type also under autocast."""
+    o = ProductOptions(input.dtype, bins, grouped, bins[:0])
+    weight = weight.to(real_dtype([input.dtype]))
+    return product_apply(input, image, index, weight, o).to(input.dtype)
