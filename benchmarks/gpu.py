@@ -1,5 +1,6 @@
 """The CUDA back end beside a copy, torch, CuPy and torchvision: `python -m benchmarks.gpu`."""
 
+import importlib.util
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -128,7 +129,10 @@ def gpu() -> Iterator[Row]:
         yield _beside_cupy(image, grid)
         exact, atomic = (partial(_push, image, grid, mode) for mode in (True, False))
         yield _race("deterministic trilinear push, 256^3", exact, "atomic push", atomic, 0.5, 1e-5)
-        yield from _beside_torchvision("cuda")
+        if importlib.util.find_spec("torchvision"):
+            yield from _beside_torchvision("cuda")
+        else:
+            print("The detection operators are left out: torchvision is not installed")
 
 
 def main() -> None:

@@ -88,10 +88,11 @@ def check_rois(name: str, input: Tensor, rois: Tensor, columns: int) -> None:
 def split_rois(rois: Tensor, real: torch.dtype) -> tuple[Tensor, Tensor]:
     """Each row's image, and its box: all NaN unless it is all finite."""
     rois = rois.to(real)
-    image, boxes = rois[:, 0].detach(), rois[:, 1:]
-    # A cast of NaN, or of a huge number, could give any image.
-    image = torch.where(image.abs() < 2**31, image, -1).long()
-    return image, torch.where(boxes.isfinite().all(1, keepdim=True), boxes, float("nan"))
+    image, boxes = rois[:, :1].detach(), rois[:, 1:]
+    finite = boxes.isfinite().all(1, keepdim=True) & ~image.isnan()
+    # A cast of a huge number could give any image.
+    image = torch.where(finite, image, 0).clamp(-1e18, 1e18).long()
+    return image[:, 0], torch.where(finite, boxes, float("nan"))
 
 
 def is_captured() -> bool:
@@ -100,3 +101,11 @@ def is_captured() -> bool:
         return False
     else:
         return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether Python may look at the values: it stalls no GPU, and breaks no graph."""
+    if torch.jit.is_scripting():
+        return tensor.is_cpu
+    else:
+        return tensor.is_cpu and not is_captured() and type(tensor) is Tensor

@@ -17,14 +17,10 @@ from interpol._backends.twin.taps import tap_weights
 from interpol._engine import points
 from interpol._engine.arguments import PerAxis, check_tensor
 from interpol._engine.tables import table_apply
-from interpol.ops._arguments import check_floats, is_captured, zero_padded
+from interpol.ops._arguments import check_floats, is_readable, zero_padded
 
 # TorchScript does not read `|` between these.
 Shapes = Union[Tensor, list[tuple[int, int]]]  # noqa: UP007
-
-
-def _is_readable(tensor: Tensor) -> bool:
-    return tensor.is_cpu and not is_captured()
 
 
 def _check_levels(name: str, argument: str, tensor: Tensor, shape: list[int]) -> None:
@@ -46,7 +42,7 @@ def _known_shapes(name: str, shapes: Shapes, levels: int) -> list[list[int]]:
     known: list[list[int]] = []
     if isinstance(shapes, Tensor):
         _check_levels(name, "value_spatial_shapes", shapes, [levels, 2])
-        if _is_readable(shapes):
+        if is_readable(shapes):
             known = torch.jit.annotate(list[list[int]], shapes.long().tolist())
     elif not torch.jit.is_scripting():
         known = _listed(name, shapes, levels)
@@ -189,7 +185,7 @@ def multi_scale_deformable_attention(
     if starts is not None:
         check_tensor(name, "value_level_start_index", starts)
         _check_levels(name, "value_level_start_index", starts, [levels])
-        if _is_readable(starts):
+        if is_readable(starts):
             known_starts = torch.jit.annotate(list[int], starts.long().tolist())
 
     if len(known) > 0 and (starts is None or len(known_starts) > 0):

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from interpol._backends.options import real_dtype
 from interpol._engine import points
-from interpol._engine.arguments import Number, PerAxis, as_float, per_axis
+from interpol._engine.arguments import Number, PerAxis, as_float
 from interpol.ops._arguments import (
     check_floats,
     check_maps,
@@ -14,11 +14,8 @@ from interpol.ops._arguments import (
     snapped,
     split_rois,
 )
-
-
-def _round_half_away(x: Tensor) -> Tensor:
-    whole = x.trunc()
-    return whole + (2 * (x - whole)).trunc()
+from interpol.ops._bins import _rounded
+from interpol.ops._utils import describe
 
 
 def _cells(bins: int, cells: int, like: Tensor) -> Tensor:
@@ -102,7 +99,7 @@ def deform_ps_roi_pool(
 
     # Rows are (class, i, j, box): neighbours read the same channels, and an error names the box.
     image, corners = split_rois(rois.detach(), real)
-    corners = _round_half_away(corners)
+    corners = _rounded(corners)
     start = corners[:, :2] * scale - 0.5
     size = ((corners[:, 2:] + 1 - corners[:, :2]) * scale).clamp(min=0.1)
     steps = torch.arange(bins * samples, device=data.device).to(real) / (bins * samples)
@@ -139,7 +136,7 @@ class DeformPSRoIPool(nn.Module):
         self.spatial_scale, self.output_dim = spatial_scale, output_dim
         self.group_size, self.pooled_size, self.part_size = group_size, pooled_size, part_size
         self.sample_per_part, self.trans_std = sample_per_part, trans_std
-        self.interpolation = per_axis("interpolation", interpolation, 2)
+        self.interpolation = interpolation
 
     def forward(self, data: Tensor, rois: Tensor, trans: Tensor | None = None) -> Tensor:
         return deform_ps_roi_pool(
@@ -157,7 +154,5 @@ class DeformPSRoIPool(nn.Module):
         )
 
     def extra_repr(self) -> str:
-        names = ["spatial_scale", "output_dim", "group_size", "pooled_size", "part_size"]
-        names += ["sample_per_part", "trans_std"]
-        names += ["interpolation"] * (self.interpolation != [1, 1])
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+        names = "spatial_scale", "output_dim", "group_size", "pooled_size", "part_size"
+        return describe(self, *names, "sample_per_part", "trans_std", interpolation="linear")

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from interpol._backends.options import Options, real_dtype
 from interpol._engine import points
-from interpol._engine.arguments import Number, PerAxis, as_float, per_axis
+from interpol._engine.arguments import Number, PerAxis, as_float
 from interpol.ops._arguments import (
     BroadcastingList2,
     check_maps,
@@ -17,6 +17,7 @@ from interpol.ops._arguments import (
     snapped,
     split_rois,
 )
+from interpol.ops._utils import as_bins, describe
 
 
 class _Side(NamedTuple):
@@ -144,7 +145,7 @@ def roi_align_rotated(
     name = "roi_align_rotated"
     check_maps(name, "input", input, 2)
     check_rois(name, input, rois, 6)
-    bins, spatial = sizes(name, "output_size", output_size, 2, 1), list(input.shape[2:])
+    bins, spatial = as_bins(name, output_size, 2), list(input.shape[2:])
     ratio = sizes(name, "sampling_ratio", [max(sampling_ratio, 0)], 1, 0)[0]
     real, scale = real_dtype([input.dtype, rois.dtype]), as_float(spatial_scale, "spatial_scale")
     image, boxes = split_rois(rois if box_grad else rois.detach(), real)
@@ -175,10 +176,10 @@ class RoIAlignRotated(nn.Module):
         box_grad: bool = False,
     ) -> None:
         super().__init__()
-        self.output_size = tuple(sizes("RoIAlignRotated", "output_size", output_size, 2, 1))
+        self.output_size = output_size
         self.spatial_scale, self.sampling_ratio = spatial_scale, sampling_ratio
         self.aligned, self.clockwise, self.box_grad = aligned, clockwise, box_grad
-        self.interpolation = per_axis("interpolation", interpolation, 2)
+        self.interpolation = interpolation
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_align_rotated(
@@ -194,6 +195,5 @@ class RoIAlignRotated(nn.Module):
         )
 
     def extra_repr(self) -> str:
-        names = ["output_size", "spatial_scale", "sampling_ratio", "aligned", "clockwise"]
-        names += ["interpolation"] * (self.interpolation != [1, 1]) + ["box_grad"] * self.box_grad
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+        names = "output_size", "spatial_scale", "sampling_ratio", "aligned", "clockwise"
+        return describe(self, *names, interpolation="linear", box_grad=False)

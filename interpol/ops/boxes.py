@@ -9,10 +9,12 @@ from torch import Tensor
 from interpol._backends.options import real_dtype
 from interpol._engine.arguments import Number, as_float, check_tensor
 from interpol.ops import _overlap, _rotated_boxes
+from interpol.ops._nms import batched_nms, nms
 from interpol.ops._overlap import check_boxes, halves
 from interpol.ops._rotated_boxes import is_rotated
 
 __all__ = [
+    "batched_nms",
     "box_area",
     "box_convert",
     "box_iou",
@@ -21,6 +23,7 @@ __all__ = [
     "distance_box_iou",
     "generalized_box_iou",
     "masks_to_boxes",
+    "nms",
     "remove_small_boxes",
 ]
 

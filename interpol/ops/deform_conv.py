@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from interpol._backends import codes
 from interpol._backends.options import real_dtype
-from interpol._engine.arguments import PerAxis, per_axis
+from interpol._engine.arguments import PerAxis
 from interpol.ops._arguments import (
     BroadcastingList2,
     Pair,
@@ -190,7 +190,7 @@ class _DeformConv(nn.Module):
         self.stride = tuple(sizes(name, "stride", stride, ndim, 1))
         self.padding = tuple(sizes(name, "padding", padding, ndim, 0))
         self.dilation = tuple(sizes(name, "dilation", dilation, ndim, 1))
-        self.interpolation = per_axis("interpolation", interpolation, ndim)
+        self.interpolation = interpolation
         shape = out_channels, in_channels // groups, *self.kernel_size
         self.weight = nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
@@ -223,7 +223,7 @@ class _DeformConv(nn.Module):
             (f"dilation={self.dilation}", set(self.dilation) != {1}),
             (f"groups={self.groups}", self.groups != 1),
             ("bias=False", self.bias is None),
-            (f"interpolation={self.interpolation}", set(self.interpolation) != {1}),
+            (f"interpolation={self.interpolation}", self.interpolation != "linear"),
         ]
         always = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
         return ", ".join([always, f"stride={self.stride}", *(text for text, on in optional if on)])

@@ -20,7 +20,7 @@ def never(tensor: torch.Tensor) -> bool:
 def route(request, monkeypatch):
     """The second is taken where the shapes cannot be read, as on a GPU."""
     if request.param == "table":
-        monkeypatch.setattr(_attention, "_is_readable", never)
+        monkeypatch.setattr(_attention, "is_readable", never)
     return request.param
 
 

@@ -221,4 +221,4 @@ def test_reprs():
     peer = pytest.importorskip("torchvision.ops").DeformConv2d
     for args in (4, 6, 3), (4, 6, (3, 2), 2, (0, 1), 2, 2, False):
         assert repr(ops.DeformConv2d(*args)) == repr(peer(*args))
-    assert "interpolation=[3, 3]" in repr(ops.DeformConv2d(1, 1, 1, interpolation="cubic"))
+    assert "interpolation=cubic" in repr(ops.DeformConv2d(1, 1, 1, interpolation="cubic"))

@@ -87,7 +87,7 @@ def test_a_wild_box_is_nan_alone(wild):
     torch.testing.assert_close(out, expected, equal_nan=True)
 
 
-@pytest.mark.parametrize("image", [2, -1, 5e6, 1e30, math.nan])
+@pytest.mark.parametrize("image", [2, -1, 5e6, 1e30])
 def test_a_bad_image_index(image):
     rois = ROIS.clone()
     rois[3, 0] = image

@@ -90,11 +90,11 @@ def test_hard_boxes(ratio):
         return ops.roi_align_rotated(input, rois, 2, 0.5, ratio)
 
     input = features()
-    for column, wild in (1, math.inf), (3, math.nan), (4, math.inf), (5, math.nan):
+    for column, wild in (0, math.nan), (1, math.inf), (3, math.nan), (4, math.inf), (5, math.nan):
         rois, expected = ROIS.clone(), pool(input, ROIS)
         rois[2, column], expected[2] = wild, math.nan
         torch.testing.assert_close(pool(input, rois), expected, equal_nan=True)
-    for image in 2, -1, 5e6, math.nan:
+    for image in 2, -1, 5e6:
         rois = ROIS.clone()
         rois[3, 0] = image
         with pytest.raises(IndexError, match=r"row 3 .* 0 to 1"):
@@ -110,7 +110,7 @@ def test_hard_boxes(ratio):
 def test_bad_arguments():
     with pytest.raises(AssertionError, match=r"\(K, 6\)"):
         ops.roi_align_rotated(features(), ROIS[:, :5], 2)
-    with pytest.raises(RuntimeError, match="output_size must be"):
+    with pytest.raises(ValueError, match="output_size"):
         ops.roi_align_rotated(features(), ROIS, 0)
 
 
