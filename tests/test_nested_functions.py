@@ -31,7 +31,7 @@ def alone(function, *operands):
 def assert_same_gradients(actual, expected, leaves):
     assert_close(list(actual), list(expected))
     losses = [sum(t.sin().sum() for t in outs) for outs in (actual, expected)]
-    assert_close(*(torch.autograd.grad(loss, leaves) for loss in losses))
+    assert_close(*(torch.autograd.grad(loss, leaves, retain_graph=True) for loss in losses))
 
 
 def forms(name):

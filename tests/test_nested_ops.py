@@ -77,6 +77,26 @@ def test_gradients_reach_boxes_and_offsets():
         )
 
 
+def test_a_pyramid():
+    def make():
+        return ops.MultiScaleRoIAlign(
+            ["fine", "coarse"], 2, 2, canonical_scale=8, canonical_level=2
+        )
+
+    fine, pool = images(), make()
+    maps = {"fine": fine, "coarse": F.avg_pool2d(fine, 2)}
+    shapes = [(2 * h, 2 * w) for _, h, w in fine.nested_size()]
+    own = [torch.tensor([[0, 0, 16, 15], [i, 1, i + 3, 4.0]]) for i in range(3)]
+    expected = [
+        make()({name: m[i][None] for name, m in maps.items()}, [own[i]], [shapes[i]])
+        for i in range(3)
+    ]
+    assert_close(pool(maps, NestedTensor(own), shapes), torch.cat(expected))
+    assert pool.scales == [0.5, 0.25]
+    assert pool.map_levels(own).tolist() == [1, 0] * 3
+    assert_same_gradients(pool(maps, own, shapes), torch.cat(expected), fine.unbind())
+
+
 def test_nested_boxes_on_a_dense_batch():
     maps, own = torch.randn(2, 3, 9, 9), [boxes(1), boxes(2)]
     assert_close(ops.roi_align(maps, NestedTensor(own), 2), ops.roi_align(maps, own, 2))

@@ -4,6 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar, cast
 
+import torch
+from torch import Tensor
+
 # What an argument holds, which says how it is dealt out to the images of a batch:
 #   batch     (N, ...)
 #   image     (..., [C], *spatial), whose D is that of the field or matrix beside it
@@ -25,6 +28,23 @@ class Ragged:
         self, function: Callable[..., Any], roles: Roles, args: Any, kwargs: Any
     ) -> Any:
         raise NotImplementedError
+
+    def _outline(self) -> Tensor:
+        raise NotImplementedError
+
+
+def outline(batch: Tensor) -> Tensor:
+    """A dense batch, or a stand-in with no data for a ragged one, which has its largest sizes."""
+    if not torch.jit.is_scripting() and isinstance(batch, Ragged):
+        return batch._outline()
+    return batch
+
+
+def listed(items: list[Tensor]) -> list[Tensor]:
+    """A list with a tensor for each image, which may have come as a ragged batch."""
+    if not torch.jit.is_scripting() and isinstance(items, Ragged):
+        return list(items)
+    return items
 
 
 def ragged(**roles: Role) -> Callable[[_Function], _Function]:

@@ -105,6 +105,10 @@ class NestedTensor(Ragged):
     def _run_operator(self, function: Any, roles: Roles, args: Any, kwargs: Any) -> Any:
         return _dispatch(function, args, kwargs, roles)
 
+    def _outline(self) -> Tensor:
+        shape = [max(self._sizes(axis), default=0) for axis in range(self.dim())]
+        return self._like.new_empty(()).expand(shape)
+
     def __getattr__(self, name: str) -> Any:
         function = None if name.startswith("_") else getattr(Tensor, name, None)
         if function in self._rules:
