@@ -1,8 +1,8 @@
 // Boundary rules. T is a scalar or a SIMD vector, so they select and never branch on a value.
 //
 // Note [Bounds]: left of the samples `a b c d` lie
-//   zero 0 0 0 | replicate a a a | dct1 d c b | dct2 c b a | dst1 -b -a 0 | dst2 -c -b -a | dft b c
-//   d
+//   zero 0 0 0 | replicate a a a | dct1 d c b | dct2 c b a
+//   dst1 -b -a 0 | dst2 -c -b -a | dft b c d
 #pragma once
 
 #include "plan.h"
@@ -52,7 +52,9 @@ INTERPOL_INLINE T fold_coordinate(T x, R n, int fold, T& slope) {
   const T zero{}, one = zero + R(1), last = zero + (n - R(1));
   slope = one;
   if (fold == kWrap) {
-    if (n > R(1)) return (x < zero) | (x > last) ? Math::wrap(x, last) : x;
+    // The two ends are one point of the period. As in SciPy, it is the far end from outside.
+    if (n > R(1))
+      return x < zero ? last - Math::wrap(-x, last) : x > last ? Math::wrap(x, last) : x;
   } else if (fold != kClamp && n > R(1)) {
     const R edge = fold == kReflect ? R(-0.5) : R(0);
     const T span = last - 2 * edge, from_edge = x - edge;

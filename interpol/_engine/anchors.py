@@ -1,14 +1,14 @@
 """The geometry that resize and restrict share: a lattice of points laid over an axis."""
 
 import math
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, Union, no_type_check
 
 import torch
 from torch import Tensor
 
 from interpol._backends.options import Options
 from interpol._engine import separable
-from interpol._engine.arguments import as_float, check_shape, check_tensor
+from interpol._engine.arguments import as_float, check_shape, check_tensor, is_list
 from interpol._engine.separable import SplineTable, size_tensor
 
 Factor = Union[int, float, list[int], list[float], None]  # noqa: UP007
@@ -27,25 +27,29 @@ class Lattice(NamedTuple):
 
 def _listed(value: Any) -> tuple[list[Any], int]:
     """The entries, and how many axes they claim: none for a scalar."""
-    several = (
-        hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
-    )
-    return (list(value), len(value)) if several else ([] if value is None else [value], 0)
+    return (list(value), len(value)) if is_list(value) else ([] if value is None else [value], 0)
+
+
+@no_type_check
+def _scripted_factors(factor: Union[int, float, list[int], list[float]]) -> tuple[list[float], int]:  # noqa: UP007
+    if isinstance(factor, int):
+        return [float(factor)], 0
+    elif isinstance(factor, float):
+        return [factor], 0
+    elif torch.jit.isinstance(factor, list[int]):
+        return [float(f) for f in factor], len(factor)
+    else:
+        return factor, len(factor)
 
 
 def factors_of(factor: Factor) -> tuple[list[float], int]:
     if not torch.jit.is_scripting():
         values, claimed = _listed(factor)
         return [as_float(f, "factor") for f in values], claimed
-    elif isinstance(factor, int):
-        return [float(factor)], 0
-    elif isinstance(factor, float):
-        return [factor], 0
-    elif torch.jit.isinstance(factor, list[int]):
-        return [float(f) for f in factor], len(factor)  # type: ignore[arg-type,union-attr]
-    elif torch.jit.isinstance(factor, list[float]):
-        return factor, len(factor)  # type: ignore[arg-type,return-value]
-    return torch.jit.annotate(list[float], []), 0
+    elif factor is None:
+        return torch.jit.annotate(list[float], []), 0
+    else:
+        return _scripted_factors(factor)
 
 
 def sizes_of(shape: Shape) -> tuple[list[int], int]:
@@ -103,10 +107,13 @@ def lattices(
 
 def scaled(n: int, factor: float, divide: bool = False) -> int:
     """floor(n * factor), in float64."""
-    if not torch.jit.is_scripting() and torch.jit.is_tracing():
-        size = size_tensor(n, torch.float64, torch.device("cpu"))
-        return (size / factor if divide else size * factor).long()  # type: ignore[return-value]
-    return math.floor(n / factor if divide else n * factor)
+    if torch.jit.is_scripting():
+        return math.floor(n / factor if divide else n * factor)
+    elif torch.jit.is_tracing():
+        size: Any = size_tensor(n, torch.float64, torch.device("cpu"))
+        return (size / factor if divide else size * factor).long()
+    else:  # An exported program cannot be saved with a floor of a size in it.
+        return math.trunc(n / factor if divide else n * factor)
 
 
 def positions(axis: Lattice, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,6 +31,13 @@ _LOOKUP = {
 }
 
 
+def is_list(value: Any) -> bool:
+    """Whether an eager argument has several entries. torch.compile cannot ask a symbol."""
+    if isinstance(value, (str, int, float)):
+        return False
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+
+
 def _table(argument: str) -> list[str]:
     if argument == "interpolation":
         return list(names.ORDERS)
@@ -68,8 +75,8 @@ def per_axis(argument: str, value: PerAxis, ndim: int) -> list[int]:
     if not torch.jit.is_scripting():
         if isinstance(value, str) and value in _LOOKUP[argument]:
             return [_LOOKUP[argument][value]] * ndim
-        several = not isinstance(value, (str, int)) and hasattr(value, "__len__")
-        found = [_eager_code(argument, v) for v in (value if several else [value])]  # type: ignore[union-attr]
+        given: Any = value if is_list(value) else [value]
+        found = [_eager_code(argument, v) for v in given]
     elif isinstance(value, int):
         found = [_scripted_code(argument, str(value))]
     elif isinstance(value, str):
@@ -104,7 +111,7 @@ def as_float(value: Number, argument: str = "fill") -> float:
 
 
 def _eager_sizes(name: str, shape: Any, ndim: int) -> list[Any]:
-    sizes = shape if hasattr(shape, "__len__") else [shape] * ndim
+    sizes = shape if is_list(shape) else [shape] * ndim
     # Symbolic and traced sizes must stay so.
     keep = (int, torch.SymInt, Tensor) if torch.jit.is_tracing() else (int, torch.SymInt)
     if not all(isinstance(n, keep) or hasattr(n, "__index__") for n in sizes):

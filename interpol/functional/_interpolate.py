@@ -63,11 +63,7 @@ def _kernel_of(mode: str, align_corners: bool | None, antialias: bool) -> str:
 
 
 def _is_channels_last(input: Tensor) -> bool:
-    if input.dim() == 4 and input.is_contiguous(memory_format=torch.channels_last):
-        return not input.is_contiguous()
-    if input.dim() == 5 and input.is_contiguous(memory_format=torch.channels_last_3d):
-        return not input.is_contiguous()
-    return False
+    return input.movedim(1, -1).is_contiguous() and not input.is_contiguous()
 
 
 def _stays(n: int, m: int, factor: float) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from interpol._backends.options import is_half
 from interpol._backends.twin.taps import widest
 
 
@@ -52,6 +53,12 @@ def _torch_dtype(dtype: Any) -> torch.dtype:
     return to_tensor(np.empty(0, dtype), "output").dtype
 
 
+def _uncast(image: Tensor) -> torch.dtype:
+    """The image's type. Autocast widens half precision, as it does for every operator here."""
+    widens = image.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(image.device.type)
+    return torch.float32 if widens and is_half(image.dtype) else image.dtype
+
+
 def _rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Half away from zero, and clamped to the type's range."""
     if dtype == torch.bool:
@@ -71,7 +78,7 @@ class Output:
         self._numpy = not isinstance(input, Tensor)
         self._array: Any = output if isinstance(output, (np.ndarray, Tensor)) else None
         if output is None:
-            output = np.asarray(input).dtype if self._numpy else image.dtype
+            output = np.asarray(input).dtype if self._numpy else _uncast(image)
         self._asked = output if self._array is None else self._array.dtype
         self.dtype = _torch_dtype(self._asked)
         if self._array is not None and tuple(self._array.shape) != tuple(shape):

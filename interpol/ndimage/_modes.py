@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -97,7 +98,7 @@ def fit(
         image = filtered(image, list(range(-ndim, 0)), order, mode, dtype)
     options = Options(
         dtype,
-        [int(order)] * ndim,
+        [operator.index(int(order))] * ndim,  # Under torch.compile, it must not stay a symbol.
         [mode.bound] * ndim,
         [],
         mode.margin,

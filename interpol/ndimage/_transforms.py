@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interpol._backends import codes
 from interpol._engine import points, separable
-from interpol._engine.arguments import check_shape
+from interpol._engine.arguments import check_shape, is_list
 from interpol.ndimage._arrays import Output, to_floats, to_tensor
 from interpol.ndimage._modes import Spline, by_parts, fit, mode_of
 
@@ -40,9 +40,8 @@ class _Call(NamedTuple):
 
         def resample(part: Tensor, cval: float) -> Tensor:
             part = (part.movedim(axes, last) if axes else part).unsqueeze(0)
-            values = sample(fit(part, ndim, self.order, rule, cval, self.prefilter, dtype)).squeeze(
-                0
-            )
+            spline = fit(part, ndim, self.order, rule, cval, self.prefilter, dtype)
+            values = sample(spline).squeeze(0)
             return values.movedim(last, axes).contiguous() if axes else values
 
         return out.finish(by_parts(resample, image, self.cval))
@@ -143,7 +142,7 @@ def affine_transform(
     """`scipy.ndimage.affine_transform`: index ``i`` reads ``matrix @ i + offset``."""
     image = _image(input)
     given: Any = getattr(output, "shape", None) if output_shape is None else output_shape
-    given = given if hasattr(given, "__len__") else image.shape
+    given = given if is_list(given) else image.shape
     shape = check_shape("affine_transform", given, len(given), 0)
     linear, ndim = to_floats(matrix, "matrix", image), image.dim()
     shift = _per_axis(offset, "offset", image)
@@ -182,6 +181,14 @@ def shift(
     )
 
 
+def _zoomed(size: Any, factor: float) -> Any:
+    """round(size * factor), also for a traced or symbolic size."""
+    if isinstance(size, Tensor):
+        return (size.double() * factor).round().long()
+    # torch cannot save a program that rounds a symbolic size.
+    return size * int(factor) if factor == int(factor) else round(size * factor)
+
+
 def zoom(
     input: Any,
     zoom: Any,
@@ -195,35 +202,29 @@ def zoom(
 ) -> Any:
     """`scipy.ndimage.zoom`: an axis of n samples gets ``round(n * zoom)``."""
     image = _image(input)
-    factors = (
-        [float(f) for f in zoom]
-        if getattr(zoom, "ndim", hasattr(zoom, "__len__"))
-        else [float(zoom)] * image.dim()
-    )
+    factors = [float(f) for f in zoom] if is_list(zoom) else [float(zoom)] * image.dim()
     if len(factors) != image.dim():
         raise RuntimeError(f"zoom needs one number or {image.dim()}, got {len(factors)}")
     if not all(0 <= f < math.inf for f in factors):
         raise ValueError(f"zoom must be finite and not negative, got {factors}")
     like, shape, lines = to_floats(0.0, "zoom", image), [], []
     for size, factor in zip(image.shape, factors, strict=True):
-        traced = isinstance(size, Tensor)
-        shape.append(((like + size) * factor).round().long() if traced else round(size * factor))
-        j, n, m = _indices(shape[-1], like), like + size, like + shape[-1]  # type: ignore[arg-type]
+        shape.append(_zoomed(size, factor))
+        j, n, m = _indices(shape[-1], like), like + size, like + shape[-1]
         if grid_mode:
             lines.append((j + 0.5) * (n / m) - 0.5)
         else:
             # Rounding must not push the last point out of the image, where it would take cval.
             lines.append(torch.minimum(j * ((n - 1) / (m - 1).clamp(min=1)), n - 1))
-    return _Call(input, output, order, mode, cval, prefilter).run(image, shape, _along_axes(lines))  # type: ignore[arg-type]
+    return _Call(input, output, order, mode, cval, prefilter).run(image, shape, _along_axes(lines))
 
 
 def _cos_sin(degrees: Any) -> tuple[Any, Any]:
     """Exact at the multiples of 90, where a rounding error would lose the edge of the image."""
     maths: Any = torch if isinstance(degrees, Tensor) else math
-    quarters = maths.floor(degrees / 90 + 0.5)
+    quarters = maths.floor((degrees if maths is math else degrees.detach()) / 90 + 0.5)
     rest = (degrees - 90 * quarters) * (math.pi / 180)
-    turn = quarters % 4
-    c, s = (turn == 0) * 1 - (turn == 2) * 1, (turn == 1) * 1 - (turn == 3) * 1
+    c, s = (abs((quarters - behind) % 4 - 2) - 1 for behind in (0, 1))
     return c * maths.cos(rest) - s * maths.sin(rest), s * maths.cos(rest) + c * maths.sin(rest)
 
 
@@ -257,7 +258,9 @@ def rotate(
         ]
     shape = list(image.shape)
     shape[plane[0]], shape[plane[1]] = out
-    matrix, zero = to_floats([[c, s], [-s, c]], "angle", image), to_floats(0.0, "angle", image)
+    # Not stacked: a loaded trace can lose the forward-mode tangents that pass through a stack.
+    eye, turn, zero = (to_floats(v, "angle", image) for v in ([1, 0, 0, 1], [0, 1, -1, 0], 0))
+    matrix = (c * eye + s * turn).view(2, 2)
     centre, new_centre = (
         torch.stack([(zero + n - 1) / 2 for n in sizes]) for sizes in ((rows, columns), out)
     )

@@ -5,6 +5,7 @@ import io
 
 import pytest
 import torch
+from torch.fx.experimental import _config as shape_config
 
 import interpol
 from tests.transforms import transforms
@@ -71,9 +72,9 @@ def test_export(op, strict):
 
 
 @each_operator
+@shape_config.patch(use_duck_shape=False)  # Sizes that are equal by chance would share a symbol.
 def test_compile_once_for_all_sizes(op):
     compiled = torch.compile(op.call, fullgraph=True, dynamic=True, backend="aot_eager")
-    # Sizes that are equal by chance would share a symbol, and 2 is the commonest.
     for extra, stance in [(1, "default"), (2, "fail_on_recompile")]:
         inputs = op.inputs(extra)
         with torch.compiler.set_stance(stance):

@@ -85,7 +85,7 @@ def _fold_coordinate(x: Tensor, n: Tensor, fold: int) -> tuple[Tensor, Tensor]:
     beyond = (x < 0) | (x > last)
     if fold == codes.WRAP:
         m = torch.fmod(x, last.clamp(min=1))
-        x = torch.where(beyond, torch.where(m < 0, m + last, m), x)
+        x = torch.where(beyond, torch.where(x < 0, m + last, m), x)
         return torch.minimum(x, last), slope * (last > 0)
     if fold != codes.CLAMP:
         edge = -0.5 if fold == codes.REFLECT else 0.0
