@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import interpol
-from benchmarks import engine, limits, predecessor
+from benchmarks import engine, limits, predecessor, resampling
 
 GROUPS = {
     group.__name__: group
@@ -17,6 +17,9 @@ GROUPS = {
         engine.volume,
         engine.picture,
         engine.variations,
+        resampling.gridless,
+        resampling.torch_drop_ins,
+        resampling.scipy_drop_ins,
         limits.overhead,
         limits.memory,
         limits.scaling,

@@ -86,7 +86,7 @@ def test_transforms(engine, name, data):
     )
     image, (args, extra) = image.astype(dtype), geometry(draw, rng, name, shape)
     expected = getattr(theirs, name)(image.real, *args, **options, **extra)
-    if dtype == "c16":  # SciPy drops grid_mode and output_shape for a complex input.
+    if dtype == "c16":  # SciPy drops grid_mode for a complex input.
         expected = expected + 1j * getattr(theirs, name)(
             image.imag, *args, **options | {"cval": 0}, **extra
         )
