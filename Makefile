@@ -32,7 +32,8 @@ sanitize: $(VENV)/.test
 	cmake --build build/sanitize -j 2
 	INTERPOL_LIBRARY_DIR=build/sanitize ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-	$(BIN)/python -m pytest -q -n 2 --capture=sys -k native tests/test_properties.py tests/test_hard_inputs.py
+	$(BIN)/python -m pytest -q -n 2 --capture=sys -k native \
+		tests/test_properties.py tests/test_hard_inputs.py tests/test_tables.py tests/test_warping.py
 
 $(VENV)/.installed: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -95,6 +95,22 @@ def test_sample_with_weights_sum_and_index(engine, runs):
     assert_same_with_gradients(ours, expected, images, points, weight)
 
 
+@pytest.mark.parametrize(("channels", "runs"), [(2, 1), (9, 3), (32, 4), (75, 300)])
+@pytest.mark.parametrize(
+    ("order", "bound", "fill"), [(1, "zero", 0), (2, "dct2", 3), (3, "dft", 0)]
+)
+@pytest.mark.parametrize("dtype", [torch.float32, f64])
+def test_sums_of_a_channels_last_image(engine, channels, runs, order, bound, fill, dtype):
+    image = torch.randn(2, 6, 7, channels, dtype=dtype).movedim(-1, 1)
+    image[1, -1, 0, 1] = torch.nan
+    points = oracle.random_grid([2, 300 // runs + 2, runs], (6, 7), 1).to(dtype)
+    weight = torch.randn(points.shape[:-1], dtype=dtype)
+    options = order, bound, fill == 0, False, fill
+    expected = (interpol.grid_pull(image.contiguous(), points, *options) * weight[:, None]).sum(-1)
+    ours = engine.sample(image, points, *options, weight, sum=True)
+    assert_close(ours, expected, equal_nan=True, rtol=0, atol=1e3 * torch.finfo(dtype).eps)
+
+
 def test_sample_shapes_and_labels(engine):
     image, points = torch.randn(6, 7, dtype=f64), oracle.random_grid([9], (6, 7), 0)
     assert_close(engine.sample(image, points), oracle.pull(image, points, 1, "zero"))

@@ -1,4 +1,5 @@
 // Points, forward: samples an image, or its derivatives.
+#include "channels.h"
 #include "sampler.h"
 
 namespace interpol {
@@ -20,17 +21,23 @@ void gather(const Plan& plan, const Buffers& buffers) {
   on_threads(tasks.threads, [&](int) {
     Sampler<R> sampler(plan, buffers, plan.nu, plan.nu);
     Block<R>& block = sampler.block;
+    ChannelSums<R> sums(block);
+    i64 written = 0;
     std::vector<const R*> from(components);
     const auto write = [&](i64 channel, R* jets) {
+      if (channel < written) return;
       for (int slot = first_slot; slot < end_slot; ++slot)
         block.apply_weight(jets + slot * kBlock<R>);
       for (int c = 0; c < components; ++c) from[c] = jets + slots[c] * kBlock<R>;
-      (plan.reduce ? sum_points<R> : write_points<R>)(layout, buffers.values, block.range, channel,
-                                                      components, from.data());
+      if (!plan.reduce)
+        return write_points(layout, buffers.values, block.range, channel, components, from.data());
+      sum_points(layout, buffers.values, block.range, plan.samples, channel, components,
+                 from.data());
     };
     tasks.drain([&](i64 task) {
       partition.each_block(task, [&](const Range& range) {
         block.locate(range);
+        if ((written = sums.write()) == plan.channels) return;
         if (plain && range.count % kLanes<R> == 0) {
           R* out =
               static_cast<R*>(buffers.values) + offset_of(layout.rows, range.row) + range.first;

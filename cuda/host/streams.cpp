@@ -10,8 +10,17 @@ INTERPOL_INLINE void for_strided(const Layout& layout, const void* data, const R
   S* base = static_cast<S*>(const_cast<void*>(data)) + offset_of(layout.rows, range.row) +
             channel * layout.channel;
   const Walk& walk = layout.points;
+  const i64 last = walk.ndim - 1;
+  // Runs can be a few points long, so they are counted off, with a division only after a plane.
+  i64 offset = 0, left = 0;
   for_runs(walk, range, [&](int at, int length, i64 flat) INTERPOL_LAMBDA {
-    f(at, length, base + offset_of(walk, flat), walk.stride[walk.ndim - 1]);
+    if (left > 0) {
+      offset += walk.stride[last - 1], --left;
+    } else {
+      offset = offset_of(walk, flat);
+      if (at > 0) left = walk.size[last - 1] - 1 - flat / walk.size[last] % walk.size[last - 1];
+    }
+    f(at, length, base + offset, walk.stride[last]);
   });
 }
 
@@ -126,27 +135,30 @@ void write_points(const Layout& layout, void* data, const Range& range, i64 chan
 }
 
 template <class R>
-void sum_points(const Layout& layout, void* data, const Range& range, i64 channel, int components,
-                const R* const* from) {
-  for_strided<R>(layout, data, range, channel, [&](int at, int length, R* to, i64 stride) {
-    for (int c = 0; c < components; ++c) {
-      R* out = to + c * layout.component;
-      const R* in = from[c] + at;
-      if (stride == 0) {
-        R sum = 0;
-        for (int i = 0; i < length; ++i) sum += in[i];
-        *out += sum;
-      } else {
-        for (int i = 0; i < length; ++i) out[i * stride] += in[i];
-      }
+void sum_points(const Layout& layout, void* data, const Range& range, i64 samples, i64 channel,
+                int components, const R* const* from) {
+  R* base = static_cast<R*>(data) + offset_of(layout.rows, range.row) + channel * layout.channel;
+  const i64 first = range.first / samples;
+  for (int c = 0; c < components; ++c) {
+    R* out = base + first * components + c;
+    const R* in = from[c];
+    int i = 0;
+    for (; samples * components == 1 && i + kLanes<R> <= range.count;
+         i += kLanes<R>, out += kLanes<R>)
+      store(out, load<Vec<R>>(out) + load<Vec<R>>(in + i));
+    for (i64 end = i + (first + 1) * samples - range.first; i < range.count;
+         end += samples, out += components) {
+      R sum = 0;
+      for (; i < std::min<i64>(end, range.count); ++i) sum += in[i];
+      *out += sum;
     }
-  });
+  }
 }
 
 #define INTERPOL_STREAMS(R)                                                                  \
   template void read_points(const Layout&, const void*, const Range&, i64, int, R* const*);  \
   template void write_points(const Layout&, void*, const Range&, i64, int, const R* const*); \
-  template void sum_points(const Layout&, void*, const Range&, i64, int, const R* const*);
+  template void sum_points(const Layout&, void*, const Range&, i64, i64, int, const R* const*);
 INTERPOL_STREAMS(float)
 INTERPOL_STREAMS(double)
 

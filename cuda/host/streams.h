@@ -34,10 +34,10 @@ template <class R>
 void write_points(const Layout& layout, void* data, const Range& range, i64 channel, int components,
                   const R* const* from);
 
-// Adds each point to its element, of type R. Points along a stride of 0 share an element.
+// Adds each run of `samples` points to its element of a contiguous tensor of type R.
 template <class R>
-void sum_points(const Layout& layout, void* data, const Range& range, i64 channel, int components,
-                const R* const* from);
+void sum_points(const Layout& layout, void* data, const Range& range, i64 samples, i64 channel,
+                int components, const R* const* from);
 
 // The layout of a contiguous (rows, points, components) tensor.
 inline Layout dense_layout(const Plan& plan, i64 components, i64 type) {

@@ -1,0 +1,30 @@
+// Values of a channels-last image. A vector holds adjacent channels, so a point's weights are
+// found once for many of them, and a sum over samples stays in registers.
+#pragma once
+
+#include "block.h"
+
+namespace interpol {
+
+template <class R>
+class ChannelSums {
+ public:
+  explicit ChannelSums(const Block<R>& block);
+
+  // Writes the located block's values, and returns for how many channels. It leaves the rest to
+  // the Sampler when a point is hard or must be mended: see Note [Windows].
+  i64 write();
+
+ private:
+  static constexpr int L = kLanes<R>, kWidth = 4 * L;
+  // Writes sums[output * kWidth + channel].
+  using Loop = void (*)(const Block<R>& block, const void* image, R* sums);
+
+  bool finite(int outputs, int width) const;
+
+  const Block<R>& block_;
+  Loop wide_ = nullptr, narrow_ = nullptr;
+  std::vector<R> sums_, rows_;
+};
+
+}  // namespace interpol
