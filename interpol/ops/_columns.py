@@ -40,20 +40,31 @@ def _suits_conv(columns: Tensor, weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and len(weight) == 1 <= columns.numel()
 
 
+def _fold(tensor: Tensor) -> Tensor:
+    """(N, groups, rows, P) as (groups, rows, N * P). Broadcasting would copy the weight N times."""
+    batch, groups, rows, count = tensor.shape
+    return tensor.permute(1, 2, 0, 3).reshape(groups, rows, batch * count)
+
+
+def _times(matrices: Tensor, tensor: Tensor) -> Tensor:
+    out = (matrices @ _fold(tensor)).reshape(*matrices.shape[:2], tensor.shape[0], tensor.shape[3])
+    return out.permute(2, 0, 1, 3)
+
+
 def _product(columns: Tensor, weight: Tensor, tuned: bool) -> Tensor:
     columns = _grouped(columns, weight)
     if tuned and _suits_conv(columns, weight):
         return torch.conv2d(columns.transpose(1, 2), weight[0, :, :, None, None]).transpose(1, 2)
-    return weight @ columns
+    return _times(weight, columns)
 
 
 def _to_weight(cotangent: Tensor, columns: Tensor, weight: Tensor, tuned: bool) -> Tensor:
-    columns = _grouped(columns, weight)
-    if tuned and _suits_conv(columns, weight) and len(columns) == 1:
+    cotangent, columns = _fold(cotangent), _fold(_grouped(columns, weight))
+    if tuned and _suits_conv(columns, weight):
         # With points for channels, the columns are a channels-last image and need no reordering.
-        out = torch.conv2d(columns.permute(0, 3, 1, 2), cotangent[0, 0, :, :, None, None])
-        return out.squeeze(2)
-    return (cotangent @ columns.mT).sum(0)
+        image = columns[None].permute(0, 3, 1, 2)
+        return torch.conv2d(image, cotangent[0, :, :, None, None]).squeeze(2)
+    return cotangent @ columns.mT
 
 
 def _value(
@@ -69,7 +80,7 @@ def _values(
     if tuned and _suits_conv(cotangent, weight):
         values = torch.conv_transpose2d(cotangent.transpose(1, 2), weight[0, :, :, None, None])
     else:
-        values = weight.mT @ cotangent
+        values = _times(weight.mT, cotangent)
     return values.reshape(*image.shape[:3], *coords.shape[2:4])
 
 

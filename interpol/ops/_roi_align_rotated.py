@@ -26,7 +26,7 @@ class _Side(NamedTuple):
     direction: Tensor  # (K, 2), as (y, x)
     first: Tensor  # (K, bins), from the centre
     step: Tensor  # (K, 1)
-    count: Tensor  # (K, 1): samples of a bin that are read
+    read: Tensor  # (K, 1): samples of a bin that are read
     divisor: Tensor  # (K, 1): and with those that must miss the map
 
 
@@ -61,7 +61,7 @@ def _rows(side: _Side, rows: Tensor) -> _Side:
         side.direction[rows],
         side.first[rows],
         side.step[rows],
-        side.count[rows],
+        side.read[rows],
         side.divisor[rows],
     )
 
@@ -70,13 +70,13 @@ def _pool(
     input: Tensor, image: Tensor, centre: Tensor, v: _Side, u: _Side, samples: int, o: Options
 ) -> Tensor:
     """Each bin is padded to `samples` with points off the map."""
-    number, width = torch.arange(samples, device=input.device), u.count.clamp(min=1)
+    number, width = torch.arange(samples, device=input.device), u.read.clamp(min=1)
     row = ((number + 0.5) / width).floor()
     down = v.first[:, :, None] + (row * v.step)[:, None]
     across = u.first[:, :, None] + ((number - row * width) * u.step)[:, None]
     # Points are (K, 2, Ph, Pw, samples) in memory, so that the long axis is innermost.
     down = down[:, None] * v.direction[:, :, None, None] + centre[:, :, None, None]
-    down = torch.where((number < v.count * u.count)[:, None, None], down, -float("inf"))
+    down = torch.where((number < v.read * u.read)[:, None, None], down, -float("inf"))
     across = across[:, None] * u.direction[:, :, None, None]
     coords = (down[:, :, :, None] + across[:, :, None]).movedim(1, -1)
     sums = points.gather(input, coords, None, image[:, None], o)
@@ -86,7 +86,7 @@ def _pool(
 def _pool_adaptively(
     input: Tensor, image: Tensor, centre: Tensor, v: _Side, u: _Side, o: Options
 ) -> Tensor:
-    samples = (v.count * u.count).flatten().long().clamp(min=1)
+    samples = (v.read * u.read).flatten().long().clamp(min=1)
     if input.is_meta or image.shape[0] == 0:
         return _pool(input, image, centre, v, u, 1, o)
     if not torch.jit.is_scripting() and is_captured():
@@ -145,7 +145,7 @@ def roi_align_rotated(
     name = "roi_align_rotated"
     check_maps(name, "input", input, 2)
     check_rois(name, input, rois, 6)
-    bins, spatial = as_bins(name, output_size, 2), list(input.shape[2:])
+    bins, spatial = as_bins(name, output_size, 2), list(input.shape[2:])  # type: ignore[arg-type]
     ratio = sizes(name, "sampling_ratio", [max(sampling_ratio, 0)], 1, 0)[0]
     real, scale = real_dtype([input.dtype, rois.dtype]), as_float(spatial_scale, "spatial_scale")
     image, boxes = split_rois(rois if box_grad else rois.detach(), real)

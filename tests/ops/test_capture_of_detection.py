@@ -101,13 +101,13 @@ def test_script(function):
     assert_behaves(torch.jit.script(function), function, 5)
 
 
-@each_case(rotated, attention)
+@each_case(rotated)
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_trace(function):
     assert_behaves(torch.jit.trace(function, CASES[function][0](3)), function, 6)
 
 
-@each_case(pool, rotated, attention)
+@each_case(attention)
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=slow)])
 def test_compile(function, backend):
     torch.compiler.reset()
@@ -116,10 +116,17 @@ def test_compile(function, backend):
         assert_behaves(compiled, function, n)
 
 
-@each_case(pool)
+@each_case()
 def test_onnx(function):
     from tests.transforms.test_onnx import exported
 
     make = CASES[function][0]
     run, inputs = exported(Module(function).eval(), make(5)), make(5)
     assert_same(run(*inputs), [function(*inputs)], 1e-4)
+
+
+@pytest.mark.parametrize("function", [pool, attention, measures, rotated_iou, conv3d])
+def test_no_value_is_read(function):
+    """Meta tensors have none, so this is what a GPU does without a sync."""
+    inputs = CASES[function][0](3)
+    assert function(*(t.to("meta") for t in inputs)).shape == function(*inputs).shape

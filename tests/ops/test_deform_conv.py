@@ -121,6 +121,18 @@ def test_the_backward_is_the_same_for_any_threads(threads, deterministic):
     assert_same(results[0], results[1], 1e-3)
 
 
+def test_a_vectorized_hessian():
+    input, offset, *rest = operands((3, 3), (2, 2), fields=1)
+
+    def f(t):
+        return masked(ops.deform_conv2d)(
+            t[0] * input, t[1] * offset, t[2] * rest[0], *rest[1:]
+        ).sum()
+
+    hessian, at = torch.autograd.functional.hessian, input.new_ones(3)
+    assert_same(hessian(f, at, vectorize=True), hessian(f, at))
+
+
 def test_layouts():
     inputs = operands()
     expected = three_backwards(masked(ops.deform_conv2d), inputs)

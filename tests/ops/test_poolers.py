@@ -95,6 +95,11 @@ def test_bad_arguments():
     )
 
 
+def test_no_value_is_read_off_the_cpu():
+    maps = [m.to("meta") for m in pyramid()]
+    assert calling(ops.MultiScaleRoIAlign(NAMES, 2, 2), [boxes(5)])(*maps).shape == (5, 3, 2, 2)
+
+
 def test_script():
     pooler, maps, lists = ops.MultiScaleRoIAlign(NAMES, 2, 2, **OPTIONS), pyramid(), [boxes(9)]
     scripted = torch.jit.script(pooler)
