@@ -35,15 +35,17 @@ class Ragged:
 
 def outline(batch: Tensor) -> Tensor:
     """A dense batch, or a stand-in with no data for a ragged one, which has its largest sizes."""
-    if not torch.jit.is_scripting() and isinstance(batch, Ragged):
-        return batch._outline()
+    if not torch.jit.is_scripting():  # noqa: SIM102  TorchScript would compile the class
+        if isinstance(batch, Ragged):
+            return batch._outline()
     return batch
 
 
 def listed(items: list[Tensor]) -> list[Tensor]:
     """A list with a tensor for each image, which may have come as a ragged batch."""
-    if not torch.jit.is_scripting() and isinstance(items, Ragged):
-        return list(items)
+    if not torch.jit.is_scripting():  # noqa: SIM102  TorchScript would compile the class
+        if isinstance(items, Ragged):
+            return list(items)
     return items
 
 
