@@ -54,8 +54,9 @@ def test_values_and_gradients(order, spatial, n, group):
     assert actual[0].is_contiguous()
 
 
-def test_all_three_results_have_derivatives(order):
+def test_y_alone_has_derivatives(order):
     inputs = transforms.leaves(operands(order, (3,), channels=4))
+    assert [t.requires_grad for t in group_norm(*inputs, 2, order=order)] == [True, False, False]
     assert torch.autograd.gradcheck(lambda *a: group_norm(*a, 2, order=order), inputs)
     assert torch.autograd.gradgradcheck(lambda *a: group_norm(*a, 2, order=order), inputs)
 
@@ -68,6 +69,9 @@ def test_a_gradient_for_one_operand_alone(order):
         own = [t.detach().requires_grad_(i == j) for j, t in enumerate(inputs)]
         group_norm(*own, 3, order=order)[0].backward(cotangent)
         assert_close(own[i].grad, expected[i])
+        own = transforms.leaves(inputs)
+        (grad,) = torch.autograd.grad(group_norm(*own, 3, order=order)[0], own[i], cotangent)
+        assert_close(grad, expected[i])
 
 
 @each_order

@@ -7,6 +7,9 @@ from interpol._backends.options import real_dtype
 from interpol._engine.arguments import check_tensor, check_tensors
 from interpol._engine.ragged import ragged
 
+# In 2.10 the channels-last backward crashes when only gamma or beta is asked for a gradient.
+_OLD_TORCH = torch.__version__ < "2.14"
+
 
 def _check_options(name: str, channels: int, group: int, epsilon: float, order: str) -> None:
     if order not in ["NCHW", "NHWC"]:
@@ -45,11 +48,15 @@ def _group_mean(rows: Tensor, group: int, dtype: torch.dtype) -> Tensor:
 def _kernel_serves(rows: Tensor) -> bool:
     """Torch's channels-last kernel is for the CPU, and loses digits over many positions.
 
-    A captured program must serve every size.
+    A captured program must serve every size, and every version.
     """
-    if not torch.jit.is_scripting() and (torch.compiler.is_compiling() or torch.jit.is_tracing()):
+    if torch.jit.is_scripting():
         return False
-    return rows.is_cpu and rows.numel() > 0 and (rows.shape[1] <= 65536 or rows.element_size() > 4)
+    else:
+        if _OLD_TORCH or torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return False
+        accurate = rows.shape[1] <= 65536 or rows.dtype == torch.float64
+        return rows.is_cpu and rows.numel() > 0 and accurate
 
 
 def _channels_last(
@@ -111,7 +118,7 @@ def group_norm(
 
     Returns:
         ``Y``, with the shape, dtype and layout of x, then ``mean`` and ``inv_std``, which are
-        ``(N, G)`` and at least float32. All three are differentiable.
+        ``(N, G)`` and at least float32. Gradients flow from ``Y`` only.
 
     >>> group_norm(torch.tensor([[1.0, 5.0]]), torch.ones(2), torch.zeros(2), 1, 0.0)
     (tensor([[-1.,  1.]]), tensor([[3.]]), tensor([[0.5000]]))
@@ -135,7 +142,7 @@ def group_norm(
         rows = last.unsqueeze(1).flatten(1, -2)
         y, mean, inv_std = _channels_last(rows, scale, shift, group, epsilon)
         y = y.reshape(last.shape).movedim(-1, axis)
-    return y.to(x.dtype), mean, inv_std
+    return y.to(x.dtype), mean.detach(), inv_std.detach()
 
 
 class GroupNorm(nn.Module):
