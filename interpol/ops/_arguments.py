@@ -108,4 +108,6 @@ def is_readable(tensor: Tensor) -> bool:
     if torch.jit.is_scripting():
         return tensor.is_cpu
     else:
-        return tensor.is_cpu and not is_captured() and type(tensor) is Tensor
+        if is_captured() or not tensor.is_cpu or type(tensor) is not Tensor:
+            return False
+        return torch.func.debug_unwrap(tensor) is tensor  # vmap and its like hide them

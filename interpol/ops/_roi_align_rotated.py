@@ -38,8 +38,8 @@ def _side(
     if ratio > 0:
         count = torch.full_like(size, ratio).detach()
         return _Side(direction, starts + 0.5 * size / ratio, size / ratio, count, count)
-    # A box that is NaN gets one sample, to show it.
-    whole = torch.where(size.isnan(), 1, size.detach().ceil().clamp(min=0))
+    # A box that is NaN, or that overflowed when scaled, gets one sample to show it.
+    whole = torch.where(size.isfinite(), size.detach().ceil().clamp(min=0), 1)
     divisor = whole.clamp(min=1)
     step = size / divisor
 

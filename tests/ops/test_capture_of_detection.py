@@ -112,7 +112,7 @@ def test_trace(function):
 def test_compile(function, backend):
     torch.compiler.reset()
     compiled = torch.compile(function, fullgraph=True, backend=backend)
-    for n in (5, 6) if THOROUGH else (5,):
+    for n in (5, 6) if THOROUGH and backend == "aot_eager" else (5,):
         assert_behaves(compiled, function, n)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from interpol import ops
 from tests.transforms import reference as ref
-from tests.transforms.operators import IMAGE, LINEAR, Operator, uniform
+from tests.transforms.operators import LINEAR, Operator, uniform
 
 # These operators keep the features' dtype under autocast, so each wrapper widens them.
 
@@ -64,6 +64,6 @@ OPERATORS = [
 if os.environ.get("INTERPOL_TEST_THOROUGH") == "1":
     OPERATORS += [
         Operator(attention, plain_attention, uniform("2", 6, 2, 2), uniform("2", "3", 2, 1, 2, 2, low=-0.2, high=1.2), uniform("2", "3", 2, 1, 2), interpolation=2),
-        Operator(roi_align_rotated, plain_roi_align_rotated, IMAGE, uniform("3", 5, low=0.5, high=4), interpolation=2),
+        Operator(roi_align_rotated, plain_roi_align_rotated, uniform("2", 2, "6", "7"), uniform("3", 5, low=0.5, high=7), interpolation=2),
     ]
 # fmt: on
