@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from interpol._backends.plan import TYPES, fields
 class OverlapOptions(NamedTuple):
     """The trailing arguments of the suppress op. Stored models hold them, so only append."""
 
-    dtype: torch.dtype  # of the result: bool
+    dtype: torch.dtype  # of the result: int64
     threshold: float
 
 
@@ -27,12 +27,13 @@ class Overlap(ctypes.Structure):
     )
 
 
-def check_shapes(boxes: Tensor, classes: Tensor | None) -> None:
+def check_shapes(boxes: Tensor, scores: Tensor, classes: Tensor | None) -> None:
     """A box is 4 or 6 corner coordinates, or (cx, cy, w, h, degrees)."""
     if boxes.dim() != 2 or boxes.shape[1] not in (4, 5, 6):
         raise ValueError(f"boxes must be (N, 4), (N, 5) or (N, 6), got shape {list(boxes.shape)}")
-    if classes is not None and classes.shape != boxes.shape[:1]:
-        raise ValueError(f"expected {len(boxes)} classes, got shape {list(classes.shape)}")
+    for name, each in ("scores", scores), ("classes", classes):
+        if each is not None and each.shape != boxes.shape[:1]:
+            raise ValueError(f"expected {len(boxes)} {name}, got shape {list(each.shape)}")
 
 
 def described(boxes: Tensor) -> Tensor:
@@ -57,24 +58,39 @@ def described(boxes: Tensor) -> Tensor:
 
 def rounded_down(threshold: float, real: torch.dtype) -> float:
     """The value of that type that an IoU exceeds exactly when it exceeds the threshold."""
-    if real == torch.float64 or not abs(threshold) < 2:
-        return threshold if real == torch.float64 else min(max(threshold, -2.0), 2.0)
-    near = np.float32(threshold)
+    if real == torch.float64:
+        return threshold
+    near = np.float32(min(max(threshold, -2.0), 2.0))
     return float(near if float(near) <= threshold else np.nextafter(near, np.float32(-2)))
 
 
-def suppress(
-    run: Callable[[Overlap, Tensor, Tensor | None, Tensor], None],
+def by_score(
+    keeps: Callable[[Tensor, Tensor | None, int, float], Tensor],
     boxes: Tensor,
+    scores: Tensor,
     classes: Tensor | None,
     o: OverlapOptions,
 ) -> Tensor:
-    check_shapes(boxes, classes)
-    count, width = boxes.shape
-    keep = boxes.new_ones(count, dtype=torch.bool)
-    if count:
-        rows = described(boxes).contiguous()
-        threshold = rounded_down(o.threshold, rows.dtype)
-        plan = Overlap(count, width // 2, width == 5, TYPES[rows.dtype], threshold)
-        run(plan, rows, None if classes is None else classes.long().contiguous(), keep)
-    return keep
+    """The op's result. `keeps(rows, classes, ndim, threshold)` sees at least one box, in order."""
+    check_shapes(boxes, scores, classes)
+    order = scores.sort(stable=True, descending=True).indices
+    if not len(order):
+        return order
+    if classes is not None:
+        classes = classes.index_select(0, order)
+        if classes.is_floating_point():  # Equal ids get equal ranks.
+            classes = torch.searchsorted(classes.sort().values, classes)
+        classes = classes.long()
+    rows = described(boxes.index_select(0, order)).contiguous()
+    keep = keeps(rows, classes, boxes.shape[1] // 2, rounded_down(o.threshold, rows.dtype))
+    return torch.where(keep, order, -1)
+
+
+def suppress(run: Callable[[Overlap, Tensor, Tensor | None, Tensor], None], *args: Any) -> Tensor:
+    def keeps(rows: Tensor, classes: Tensor | None, ndim: int, threshold: float) -> Tensor:
+        count, rotated = len(rows), rows.shape[1] > 2 * ndim + 1
+        keep = rows.new_ones(count, dtype=torch.bool)
+        run(Overlap(count, ndim, rotated, TYPES[rows.dtype], threshold), rows, classes, keep)
+        return keep
+
+    return by_score(keeps, *args)

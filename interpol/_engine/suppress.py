@@ -1,4 +1,4 @@
-"""Non-maximum suppression of boxes that are sorted by score: which of them are kept."""
+"""Non-maximum suppression: the boxes' indices by decreasing score, with -1 for those dropped."""
 
 from typing import Any
 
@@ -10,21 +10,25 @@ from interpol._engine.primitive import Primitive
 
 
 class _Suppress(Primitive):
-    name, record, tensors, linear = "suppress", OverlapOptions, 2, True
-    schema = "(Tensor boxes, Tensor? classes, ScalarType dtype, float threshold) -> Tensor"
+    name, record, tensors, linear = "suppress", OverlapOptions, 3, True
+    schema = (
+        "(Tensor boxes, Tensor scores, Tensor? classes, ScalarType dtype, float threshold) "
+        "-> Tensor"
+    )
 
-    def check(self, boxes: Tensor, classes: Tensor | None, o: OverlapOptions) -> None:
-        if classes is not None and classes.device != boxes.device:
-            raise ValueError(f"the boxes are on {boxes.device} and classes on {classes.device}")
+    def check(self, boxes: Tensor, scores: Tensor, classes: Tensor | None, o: Any) -> None:
+        devices = [str(t.device) for t in (boxes, scores, classes) if t is not None]
+        if len(set(devices)) > 1:
+            raise ValueError(f"the operands must share a device, got {devices}")
 
-    def fake(self, boxes: Tensor, classes: Tensor | None, o: OverlapOptions) -> Tensor:
-        check_shapes(boxes, classes)
-        return boxes.new_empty(boxes.shape[:1], dtype=torch.bool)
+    def fake(self, boxes: Tensor, scores: Tensor, classes: Tensor | None, o: Any) -> Tensor:
+        check_shapes(boxes, scores, classes)
+        return boxes.new_empty(boxes.shape[:1], dtype=torch.int64)
 
     def vmap(self, size: int, dims: Any, *args: Any) -> Tensor:
-        pairs = list(zip(args[:2], dims, strict=True))
+        pairs = list(zip(args[:3], dims, strict=True))
         items = ([t if dim is None else t.select(dim, i) for t, dim in pairs] for i in range(size))
-        return torch.stack([self(*item, args[2]) for item in items])
+        return torch.stack([self(*item, args[3]) for item in items])
 
     def jvp(self, tangents: Any, *args: Any) -> None:
         return None
@@ -33,8 +37,9 @@ class _Suppress(Primitive):
 _SUPPRESS = _Suppress()
 
 
-def suppress(boxes: Tensor, classes: Tensor | None, threshold: float) -> Tensor:
+def suppress(boxes: Tensor, scores: Tensor, classes: Tensor | None, threshold: float) -> Tensor:
+    operands = boxes.detach(), scores.detach(), None if classes is None else classes.detach()
     if torch.jit.is_scripting():
-        return torch.ops.interpol.suppress(boxes.detach(), classes, torch.bool, threshold)
+        return torch.ops.interpol.suppress(*operands, torch.int64, threshold)
     else:
-        return _SUPPRESS(boxes.detach(), classes, OverlapOptions(torch.bool, threshold))
+        return _SUPPRESS(*operands, OverlapOptions(torch.int64, threshold))

@@ -31,14 +31,10 @@ def _kept(
     threshold = as_float(threshold, "iou_threshold")
     if threshold != threshold:
         raise ValueError(f"{name}: iou_threshold must be a number, got nan")
-    order = scores.detach().sort(stable=True, dim=0, descending=True)[1]
     if idxs is not None:
         _check_per_box(name, "idxs", idxs, boxes)
-        idxs = idxs.index_select(0, order)
-        if idxs.is_floating_point():  # Equal ids get equal ranks.
-            idxs = torch.searchsorted(idxs.sort()[0], idxs)
-    keep = suppress(boxes.index_select(0, order), idxs, threshold)
-    return order.index_select(0, keep.nonzero()[:, 0])
+    order = suppress(boxes, scores, idxs, threshold)
+    return order.index_select(0, (order >= 0).nonzero()[:, 0])
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:

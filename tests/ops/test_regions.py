@@ -210,7 +210,7 @@ def test_two_derivatives_in_the_map_and_the_boxes(engine, f, sizes, ratio, order
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("count", [1, 30])
 def test_half_features_keep_float32_boxes_and_sums(engine, f, dtype, count):
-    x, rois = torch.randn(1, 20, 6, 300).to(dtype), random_rois(count, 1, [6, 300], F32)
+    x, rois = torch.randn(1, 20, 3, 90).to(dtype), random_rois(count, 1, [3, 90], F32)
     expected = [t.to(dtype) for t in with_gradient(engine.wrap(f), x.float(), rois, 2)]
     out, grad = with_gradient(engine.wrap(f), x, rois, 2)
     assert_close(out, expected[0])
@@ -385,7 +385,7 @@ class Heads(torch.nn.Module):
 
 def example(extra):
     x = torch.randn(2 + extra, 6, 7 + 5 * extra, 9 - extra)
-    rois = random_rois(11 + extra, 2, [14, 18], F32)
+    rois = random_rois(20 + extra, 2, [14, 18], F32)
     rois[0, 2] = math.nan
     return x, rois
 

@@ -24,15 +24,13 @@ from interpol._backends.options import (
     shape_or_none,
     shapes_of,
 )
-from interpol._backends.overlap import OverlapOptions, check_shapes, described, rounded_down
+from interpol._backends.overlap import by_score
 from interpol._backends.product import ProductOptions, values_shape
 from interpol._backends.tables import TableOptions, TableShapes, dot_shapes, narrowed, table_shapes
 from interpol._backends.twin import onnx, overlap, points, prefilter, product, tables
 
 # Taps in a chunk: what fits a CPU's cache, and what keeps a GPU busy.
 _CPU_BUDGET, _DEVICE_BUDGET = 1 << 20, 1 << 25
-
-_SHORT_TABLE = 8
 
 _lock = threading.Lock()
 
@@ -63,15 +61,9 @@ def _items(table: Tensor, s: TableShapes, dtype: torch.dtype) -> Tensor:
     return table.to(dtype).expand(s.table).reshape(math.prod(s.batch), *s.table[-2:])
 
 
-def _used_taps(index: Tensor, *others: Tensor) -> list[Tensor]:
-    """Long tables are sized for the worst box, so their unused columns are worth a wait to drop."""
-    tables = [index.long(), *others]
-    if isinstance(index.shape[3], int) and 0 < index.shape[3] <= _SHORT_TABLE:
-        return tables
-    # One absent column more keeps a table from being empty.
-    used = torch.constant_pad_nd((index >= 0).flatten(0, 2).sum(0), [0, 1], 1).nonzero()[:, 0]
-    torch.sym_constrain_range_for_size(used.shape[0], min=1)
-    return [torch.constant_pad_nd(t, [0, 1], -1).index_select(3, used) for t in tables]
+def _by_axis(o: ProductOptions, index: Tensor, *others: Tensor) -> list[list[Tensor]]:
+    columns = product.used_columns(index, o.bins)
+    return [product.by_axis(table, o.bins, columns) for table in (index.long(), *others)]
 
 
 def _groups(o: ProductOptions) -> int:
@@ -214,8 +206,8 @@ class Twin:
         if any(isinstance(n, int) and n == 0 for n in shape):
             return operand.new_zeros(o.size or shape, dtype=o.dtype)
         real = real_dtype([operand.dtype, weight.dtype, o.dtype])
-        operands = operand.to(real), image.long(), *_used_taps(index, weight.to(real))
-        rest = o.bins, _groups(o), self._budget(operand)
+        operands = operand.to(real), image.long(), *_by_axis(o, index, weight.to(real))
+        rest = _groups(o), self._budget(operand)
         if o.size:
             return _fresh(self._run(product.adjoint, *operands, o.size, *rest), o.dtype)
         return _fresh(self._run(product.apply, *operands, *rest), o.dtype)
@@ -232,11 +224,12 @@ class Twin:
         out = source.new_zeros([*index.shape[:3], index.shape[3] + 1], dtype=o.dtype)
         if 0 not in values_shape(o, source.shape, image, index, weight, values):
             real = real_dtype([source.dtype, values.dtype, weight.dtype, o.dtype])
-            columns = torch.arange(index.shape[3], device=index.device)[None, None, None]
-            *tables, columns = _used_taps(index, weight.to(real), columns)
+            columns = torch.arange(index.shape[3], device=index.device).expand_as(index[:1])
+            *tables, columns = _by_axis(o, index, weight.to(real), columns)
             operands = source.to(real), values.to(real), image.long(), *tables
-            sums = self._run(product.dot, *operands, o.bins, _groups(o), self._budget(source))
-            out[..., columns.flatten()] = sums.to(o.dtype)
+            sums = self._run(product.dot, *operands, _groups(o), self._budget(source))
+            for d, n in enumerate(o.bins):
+                out[:, d, :n, columns[d][0, 0]] = sums[d].to(o.dtype)
         return _fresh(out[..., :-1], o.dtype)
 
     def product_argmax(
@@ -245,19 +238,14 @@ class Twin:
         shape = values_shape(o, source.shape, image, index)
         if any(isinstance(n, int) and n == 0 for n in shape):
             return source.new_zeros(shape, dtype=torch.int64)
-        operands = source.to(real_dtype([source.dtype])), image.long(), *_used_taps(index)
-        out = self._run(product.argmax, *operands, o.bins, self._budget(source))
+        operands = source.to(real_dtype([source.dtype])), image.long(), *_by_axis(o, index)
+        out = self._run(product.argmax, *operands, self._budget(source))
         return _fresh(out, torch.int64)
 
-    def suppress(self, boxes: Tensor, classes: Tensor | None, o: OverlapOptions) -> Tensor:
-        check_shapes(boxes, classes)
+    def suppress(self, *operands: Any) -> Tensor:
         if self._exporting:
-            return onnx.suppress(boxes, classes, o.threshold)
-        rows = described(boxes)
-        classes = torch.zeros_like(boxes[:, 0]) if classes is None else classes
-        threshold = rounded_down(o.threshold, rows.dtype)
-        keep: Tensor = self._run(overlap.suppress, rows, classes, boxes.shape[1] // 2, threshold)
-        return keep
+            return onnx.suppress(*operands)
+        return by_score(functools.partial(self._run, overlap.keeps), *operands)
 
 
 BACKEND = Twin(exporting=False)

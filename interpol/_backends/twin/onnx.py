@@ -3,24 +3,30 @@
 import torch
 from torch import Tensor
 
-from interpol._backends.overlap import rounded_down
+from interpol._backends.options import real_dtype
+from interpol._backends.overlap import OverlapOptions, check_shapes, rounded_down
 
 
-def suppress(boxes: Tensor, classes: Tensor | None, threshold: float) -> Tensor:
-    if boxes.shape[1] != 4 or not threshold >= 0:
+def suppress(boxes: Tensor, scores: Tensor, classes: Tensor | None, o: OverlapOptions) -> Tensor:
+    check_shapes(boxes, scores, classes)
+    if boxes.shape[1] != 4 or not o.threshold >= 0:
         raise NotImplementedError(
             "ONNX suppresses only upright 2-d boxes, at a threshold of 0 or more; "
-            f"got boxes of {boxes.shape[1]} columns and {threshold}"
+            f"got boxes of {boxes.shape[1]} columns and {o.threshold}"
         )
+    # ONNX's sort is stable. Ranks then stand in for the scores, so that nothing ties.
+    scores = scores.to(real_dtype([scores.dtype]))
+    finite = scores.clamp(max=torch.finfo(torch.float32).max)
+    order = torch.where(scores.isnan(), torch.inf, finite).sort(descending=True).indices
     # ONNX would turn an inverted box round. An empty one overlaps nothing there either.
-    boxes = boxes.float()
+    boxes = boxes[order].float()
     sides = boxes[:, 2:] - boxes[:, :2]
     boxes = torch.where(((sides > 0) & (sides < torch.inf)).all(1, keepdim=True), boxes, 0.0)
     position = torch.arange(boxes.shape[0], device=boxes.device)
     scores = (boxes.shape[0] - position).float()[None]
     if classes is not None:
         # A row of scores for each class, in which other classes' boxes fall below the cut.
-        ordered = classes.sort().values
+        classes, ordered = classes[order], classes.sort().values
         earlier = ordered[(position - 1).clamp(min=0)]
         distinct = ordered[((position == 0) | (ordered != earlier)).nonzero()[:, 0]]
         scores = torch.where(distinct[:, None] == classes, scores, 0.0)
@@ -28,7 +34,7 @@ def suppress(boxes: Tensor, classes: Tensor | None, threshold: float) -> Tensor:
     length = scores.nonzero().shape[0]
     limits = (
         position.new_full([1], 1 << 31) - 1,
-        boxes.new_full([1], rounded_down(min(threshold, 1.0), torch.float32)),
+        boxes.new_full([1], rounded_down(min(o.threshold, 1.0), torch.float32)),
         boxes.new_full([1], 0.5),
     )
     chosen = torch.onnx.ops.symbolic(
@@ -37,4 +43,4 @@ def suppress(boxes: Tensor, classes: Tensor | None, threshold: float) -> Tensor:
         dtype=torch.int64,
         shape=(length, 3),
     )[:, 2]
-    return torch.zeros_like(position).scatter(0, chosen, torch.ones_like(chosen)) > 0
+    return torch.full_like(order, -1).scatter(0, chosen, order[chosen])

@@ -48,14 +48,15 @@ def _suppresses(a: Tensor, b: Tensor, ndim: int, threshold: float) -> Tensor:
     return shared / (a[:, 2 * ndim, None] + b[:, 2 * ndim] - shared) > threshold
 
 
-def suppress(boxes: Tensor, classes: Tensor, ndim: int, threshold: float) -> Tensor:
+def keeps(boxes: Tensor, classes: Tensor | None, ndim: int, threshold: float) -> Tensor:
     """Settles the best boxes that are left, and drops the later ones that those suppress."""
-    keep = torch.zeros_like(classes, dtype=torch.bool)
     left = torch.arange(boxes.shape[0], device=boxes.device)
+    keep = torch.zeros_like(left, dtype=torch.bool)
     while left.numel() > 0:
         count = min(max((1 << 21) // left.numel(), 16), 256)
-        hits = _suppresses(boxes[left[:count]], boxes[left], ndim, threshold)
-        hits = (hits & (classes[left[:count], None] == classes[left])).triu(1)
+        hits = _suppresses(boxes[left[:count]], boxes[left], ndim, threshold).triu(1)
+        if classes is not None:
+            hits = hits & (classes[left[:count], None] == classes[left])
         # Each pass makes at least one more box right.
         kept = torch.ones_like(hits[:, 0])
         before = ~kept

@@ -1,7 +1,8 @@
 """The product form of Tables in TorchScript, a chunk of boxes at a time.
 
-A chunk's samples are laid out as (boxes, bins, taps, channels), where bins and taps each run over
-all the axes in row-major order. A budget of 0 means one chunk and no loop, for export.
+Here each axis has a table of its own, (boxes, bins, taps). A chunk's samples are laid out as
+(boxes, bins, taps, channels), where bins and taps each run over all the axes in row-major order.
+A budget of 0 means one chunk and no loop, for export.
 """
 
 import math
@@ -11,39 +12,62 @@ from torch import Tensor
 
 from interpol._backends import codes
 
+_SHORT_TABLE = 8
 
-def _spread_out(table: Tensor, d: int, bins: list[int]) -> Tensor:
-    """Axis d's table as (boxes, *bins, *taps), with length 1 along the other axes."""
-    out = table[:, d, : bins[d]]
-    for _ in range(d):
-        out = out.unsqueeze(-2).unsqueeze(1)
-    for e in range(d + 1, len(bins)):
-        out = out.unsqueeze(e + 1).unsqueeze(-1)
+
+def used_columns(index: Tensor, bins: list[int]) -> list[Tensor | None]:
+    """Long tables are sized for the worst box, so their unused columns are worth a wait to drop."""
+    if isinstance(index.shape[3], int) and 0 < index.shape[3] <= _SHORT_TABLE:
+        return [None] * len(bins)
+    columns: list[Tensor | None] = []
+    for d, n in enumerate(bins):
+        # One absent column more keeps a table from being empty.
+        uses = torch.constant_pad_nd((index[:, d, :n] >= 0).sum([0, 1]), [0, 1], 1)
+        columns.append(used := uses.nonzero()[:, 0])
+        torch.sym_constrain_range_for_size(used.shape[0], min=1)
+    return columns
+
+
+def by_axis(table: Tensor, bins: list[int], columns: list[Tensor | None]) -> list[Tensor]:
+    axes = (table[:, d, :n] for d, n in enumerate(bins))
+    return [
+        axis if used is None else torch.constant_pad_nd(axis, [0, 1], -1).index_select(2, used)
+        for axis, used in zip(axes, columns, strict=True)
+    ]
+
+
+def _spread_out(tables: list[Tensor], a: int, b: int) -> list[Tensor]:
+    """Each table of a chunk as (boxes, *bins, *taps), with length 1 along the other axes."""
+    out: list[Tensor] = []
+    for d, table in enumerate(tables):
+        shape = [1] * (2 * len(tables))
+        shape[d], shape[len(tables) + d] = table.shape[1], table.shape[2]
+        chunk = table if b < 0 else table[a:b]
+        out.append(chunk.reshape([chunk.shape[0]] + shape))
     return out
 
 
-def _joined(table: Tensor, ndim: int) -> Tensor:
+def _joined(table: Tensor) -> Tensor:
+    ndim = table.dim() // 2
     return table.flatten(ndim + 1).flatten(1, ndim)
 
 
-def _weights(weight: Tensor, bins: list[int], without: int = -1) -> Tensor:
-    out = torch.ones_like(weight[:, 0, 0, 0]).reshape([-1] + [1] * (2 * len(bins)))
-    for d in range(len(bins)):
-        if d != without:
-            out = out * _spread_out(weight, d, bins)
+def _product(factors: list[Tensor]) -> Tensor:
+    out = factors[0]
+    for factor in factors[1:]:
+        out = out * factor
     return out
 
 
 def _locate(
-    shape: list[int], image: Tensor, index: Tensor, bins: list[int], groups: int
+    shape: list[int], image: Tensor, index: list[Tensor], a: int, b: int, groups: int
 ) -> tuple[Tensor, Tensor]:
     """Each tap's row among `_lines`, which is 0 if it is absent, and whether it is present."""
-    row = image.reshape([-1] + [1] * (2 * len(bins)))
+    row = (image if b < 0 else image[a:b]).reshape([-1] + [1] * (2 * len(index)))
     present = (row >= 0) & (row < shape[0])
-    for d in range(len(bins)):
-        along = _spread_out(index, d, bins)
-        row, present = row * shape[d + 2] + along, present & (along >= 0) & (along < shape[d + 2])
-    row, present = _joined(row, len(bins)), _joined(present, len(bins))
+    for d, along in enumerate(_spread_out(index, a, b)):
+        row, present = row * shape[d + 2] + along, present & ((along >= 0) & (along < shape[d + 2]))
+    row, present = _joined(row), _joined(present)
     if groups > 1:
         row = row * groups + torch.arange(groups, device=row.device)[:, None]
     return torch.where(present, row + 1, 0), present
@@ -56,53 +80,52 @@ def _lines(source: Tensor, groups: int, absent: float) -> Tensor:
     return torch.cat([lines.new_full([1, lines.shape[1]], absent), lines])
 
 
-def _chunks(index: Tensor, channels: int, bins: list[int], budget: int) -> list[tuple[int, int]]:
+def _chunks(index: list[Tensor], channels: int, budget: int) -> list[tuple[int, int]]:
+    """Ranges of boxes. An end of -1 takes them all."""
     if budget == 0:
-        return [(0, index.shape[0])]
+        return [(0, -1)]
     each = channels
-    for n in bins:
-        each *= n * index.shape[3]
+    for table in index:
+        each *= table.shape[1] * table.shape[2]
     step = max(budget // each, 1)
-    return [(first, first + step) for first in range(0, index.shape[0], step)]
+    return [(first, first + step) for first in range(0, index[0].shape[0], step)]
 
 
-def _terms(weight: Tensor, present: Tensor, bins: list[int]) -> Tensor:
-    return torch.where(present, _joined(_weights(weight, bins), len(bins)), 0.0)
+def _terms(weight: list[Tensor], a: int, b: int, present: Tensor) -> Tensor:
+    return torch.where(present, _joined(_product(_spread_out(weight, a, b))), 0.0)
 
 
-def _as_values(parts: list[Tensor], bins: list[int]) -> Tensor:
-    return torch.cat(parts).transpose(1, 2).unflatten(2, bins)
+def _as_values(parts: list[Tensor], index: list[Tensor]) -> Tensor:
+    return torch.cat(parts).transpose(1, 2).unflatten(2, [table.shape[1] for table in index])
 
 
-def _has_image(image: Tensor, images: int) -> Tensor:
-    return ((image >= 0) & (image < images))[:, None, None]
+def _per_box(image: Tensor, like: Tensor) -> Tensor:
+    return image.reshape([-1] + [1] * (like.dim() - 1))
 
 
 def apply(
     source: Tensor,
     image: Tensor,
-    index: Tensor,
-    weight: Tensor,
-    bins: list[int],
+    index: list[Tensor],
+    weight: list[Tensor],
     groups: int,
     budget: int,
 ) -> Tensor:
     lines = _lines(source, groups, 0.0)
     parts: list[Tensor] = []
-    for a, b in _chunks(index, lines.shape[1], bins, budget):
-        row, present = _locate(list(source.shape), image[a:b], index[a:b], bins, groups)
-        sums = (_terms(weight[a:b], present, bins).unsqueeze(2) @ lines[row]).squeeze(2)
-        parts.append(torch.where(_has_image(image[a:b], source.shape[0]), sums, math.nan))
-    return _as_values(parts, bins)
+    for a, b in _chunks(index, lines.shape[1], budget):
+        row, present = _locate(list(source.shape), image, index, a, b, groups)
+        parts.append((_terms(weight, a, b, present).unsqueeze(2) @ lines[row]).squeeze(2))
+    out = _as_values(parts, index)
+    return torch.where(_per_box((image >= 0) & (image < source.shape[0]), out), out, math.nan)
 
 
 def adjoint(
     values: Tensor,
     image: Tensor,
-    index: Tensor,
-    weight: Tensor,
+    index: list[Tensor],
+    weight: list[Tensor],
     shape: list[int],
-    bins: list[int],
     groups: int,
     budget: int,
 ) -> Tensor:
@@ -111,10 +134,10 @@ def adjoint(
         pixels *= n
     lines = values.new_zeros([1 + shape[0] * pixels * groups, channels])
     values = values.flatten(2).transpose(1, 2).unsqueeze(2)
-    for a, b in _chunks(index, channels, bins, budget):
-        row, present = _locate(shape, image[a:b], index[a:b], bins, groups)
-        terms = (_terms(weight[a:b], present, bins).unsqueeze(-1) * values[a:b]).flatten(0, 2)
-        lines.scatter_add_(0, row.reshape(-1, 1).expand_as(terms), terms)
+    for a, b in _chunks(index, channels, budget):
+        row, present = _locate(shape, image, index, a, b, groups)
+        terms = _terms(weight, a, b, present).unsqueeze(-1) * (values if b < 0 else values[a:b])
+        lines.scatter_add_(0, row.reshape(-1, 1).expand(-1, channels), terms.flatten(0, 2))
     return lines[1:].reshape(shape[0], pixels, groups, channels).permute(0, 3, 2, 1).reshape(shape)
 
 
@@ -122,39 +145,39 @@ def dot(
     source: Tensor,
     values: Tensor,
     image: Tensor,
-    index: Tensor,
-    weight: Tensor,
-    bins: list[int],
+    index: list[Tensor],
+    weight: list[Tensor],
     groups: int,
     budget: int,
-) -> Tensor:
-    ndim, lines = len(bins), _lines(source, groups, 0.0)
+) -> list[Tensor]:
+    ndim, lines = len(index), _lines(source, groups, 0.0)
     values = values.flatten(2).transpose(1, 2).unsqueeze(-1)
-    parts: list[Tensor] = []
-    for a, b in _chunks(index, lines.shape[1], bins, budget):
-        row, present = _locate(list(source.shape), image[a:b], index[a:b], bins, groups)
-        whole = [-1] + bins + [index.shape[3]] * ndim
-        products, present = (lines[row] @ values[a:b]).reshape(whole), present.reshape(whole)
-        axes: list[Tensor] = []
+    whole = [-1] + [table.shape[1] for table in index] + [table.shape[2] for table in index]
+    parts: list[list[Tensor]] = [[table[:0]] for table in weight]
+    for a, b in _chunks(index, lines.shape[1], budget):
+        row, present = _locate(list(source.shape), image, index, a, b, groups)
+        products = (lines[row] @ (values if b < 0 else values[a:b])).reshape(whole)
+        factors = _spread_out(weight, a, b)
         for d in range(ndim):
-            terms = torch.where(present, products * _weights(weight[a:b], bins, d), 0.0)
-            terms = terms.movedim([1 + d, 1 + ndim + d], [1, 2]).unsqueeze(-1).flatten(3).sum(3)
-            axes.append(torch.constant_pad_nd(terms, [0, 0, 0, index.shape[2] - bins[d]]))
-        parts.append(torch.stack(axes, 1))
-    return torch.cat(parts)
+            terms = _product(factors[:d] + factors[d + 1 :] + [products])
+            terms = torch.where(present.reshape(whole), terms, 0.0)
+            terms = terms.movedim([1 + d, 1 + ndim + d], [1, 2])
+            parts[d].append(terms.unsqueeze(-1).flatten(3).sum(3))
+    return [torch.cat(axis) for axis in parts]
 
 
-def argmax(source: Tensor, image: Tensor, index: Tensor, bins: list[int], budget: int) -> Tensor:
+def argmax(source: Tensor, image: Tensor, index: list[Tensor], budget: int) -> Tensor:
     lines = _lines(torch.where(source.isnan(), -math.inf, source), 1, -math.inf)
     channels, pixels = source.shape[1], source.flatten(2).shape[2]
     parts: list[Tensor] = []
-    for a, b in _chunks(index, channels, bins, budget):
-        row, present = _locate(list(source.shape), image[a:b], index[a:b], bins, 1)
+    for a, b in _chunks(index, channels, budget):
+        row, present = _locate(list(source.shape), image, index, a, b, 1)
         best, tap = lines[row].max(2)
         # A row counts images and pixels; the result counts channels too.
-        planes = image[a:b, None, None] * (channels - 1) + torch.arange(channels, device=row.device)
+        planes = _per_box(image if b < 0 else image[a:b], row) * (channels - 1)
+        planes = planes + torch.arange(channels, device=row.device)
         found = row.gather(2, tap) - 1 + planes * pixels + codes.FIRST_ELEMENT
         lacking = torch.where(present.any(2, keepdim=True), codes.NO_NUMBER, codes.EMPTY_BIN)
-        found = torch.where(best > -math.inf, found, lacking)
-        parts.append(torch.where(_has_image(image[a:b], source.shape[0]), found, codes.NO_IMAGE))
-    return _as_values(parts, bins)
+        parts.append(torch.where(best > -math.inf, found, lacking))
+    out = _as_values(parts, index)
+    return torch.where(_per_box((image >= 0) & (image < source.shape[0]), out), out, codes.NO_IMAGE)
