@@ -127,8 +127,8 @@ INTERPOL_KERNEL product_gradient(INTERPOL_BY_VALUE ProductParams params) {
       for (i64 k = thread % kWarp; k < p.channels * (p.all_bins / p.bins[axis]); k += kWarp) {
         const i64 c = k % p.channels;
         i64 rest = k / p.channels, flat = 0, at = image * p.image_stride + c * p.channel_stride;
+        // The bin without the tap's own axis. Constant subscripts keep both in registers.
         Bin<R, D> bin;
-        // The tap's own axis reads only it. Its weight of 1 is made by leaving the axis out.
         Bin<R, D - 1> others;
         i64 stride[D - 1];
         repeat<D>(0, [&](int d) {

@@ -40,7 +40,14 @@ void keep_all_taps(const Product& p, const ProductBuffers& b) {
 Schedule schedule(const Product& p, const ProductBuffers& b, Mode mode, int block) {
   constexpr i64 kBoxesAJob = 4;
   const auto image_of = [&](i64 box) { return i64(std::min<u64>(b.image[box], p.images)); };
-  std::vector<i64> end(p.images + 2);
+  // An image's boxes go from top to bottom, so that only a band of a large tile need stay in cache.
+  constexpr i64 kBands = 16;
+  const auto key_of = [&](i64 box) {
+    const i64 row = box * p.ndim * p.rows + p.bins[0] / 2;
+    const i64 middle = p.taps ? b.index[row * p.taps] : 0;
+    return image_of(box) * kBands + clamp<i64>(middle, 0, p.size[0] - 1) * kBands / p.size[0];
+  };
+  std::vector<i64> next((p.images + 1) * kBands + 1);
   std::vector<double> reads(p.images + 1);
   for (i64 box = 0; box < p.boxes; ++box) {
     double taps = 1;
@@ -49,13 +56,13 @@ Schedule schedule(const Product& p, const ProductBuffers& b, Mode mode, int bloc
       for (i64 j = 0; j < p.bins[d]; ++j) along += b.counts[(box * p.ndim + d) * p.rows + j];
       taps *= double(along);
     }
-    ++end[image_of(box) + 1];
+    ++next[key_of(box) + 1];
     reads[image_of(box)] += taps;
   }
   Schedule s;
   s.order.resize(p.boxes);
-  for (i64 image = 0; image <= p.images; ++image) end[image + 1] += end[image];
-  for (i64 box = 0; box < p.boxes; ++box) s.order[end[image_of(box)]++] = box;
+  for (size_t key = 1; key < next.size(); ++key) next[key] += next[key - 1];
+  for (i64 box = 0; box < p.boxes; ++box) s.order[next[key_of(box)]++] = box;
 
   // A tile costs about three scalar taps a pixel. Channels-last needs none for its vectors.
   const i64 lanes = std::min<i64>(p.channels, block), blocks = (p.channels + block - 1) / block;
@@ -66,15 +73,16 @@ Schedule schedule(const Product& p, const ProductBuffers& b, Mode mode, int bloc
   s.cost *= double(p.channels) / 4;
   // Few tiles are shared out by boxes too. The adjoint's are not: it adds in one fixed order.
   const i64 shares = (threads_for(s.cost) - 1) / std::max<i64>(p.images * blocks, 1) + 1;
-  for (i64 image = 0, first = 0; image <= p.images; first = end[image++]) {
+  for (i64 image = 0, first = 0, end; image <= p.images; ++image, first = end) {
+    end = next[(image + 1) * kBands - 1];
     const bool tiled = image < p.images && !p.bin_stride && lanes >= 4 && reads[image] > worth;
     if (mode == kAdjoint) {
-      if (image < p.images) s.jobs.push_back({image, first, end[image], tiled});
+      if (image < p.images) s.jobs.push_back({image, first, end, tiled});
       continue;
     }
-    const i64 step = tiled ? (end[image] - first - 1) / shares + 1 : kBoxesAJob;
-    for (; first < end[image]; first += step)
-      s.jobs.push_back({image, first, std::min(first + step, end[image]), tiled});
+    const i64 step = tiled ? (end - first - 1) / shares + 1 : kBoxesAJob;
+    for (; first < end; first += step)
+      s.jobs.push_back({image, first, std::min(first + step, end), tiled});
   }
   return s;
 }
@@ -169,7 +177,8 @@ class Worker {
 
   void use_tile() {
     // Aligned by hand, since a line is aligned only as its vectors are.
-    if (!memory_) memory_.reset(new char[(p_.pixels + kSpareLines + 1) * sizeof(Line<R>)]);
+    const i64 bytes = (p_.pixels + kSpareLines + 1) * sizeof(Line<R>);
+    if (!memory_) memory_.reset(new char[bytes]), prepare_output(memory_.get(), bytes);
     tile_ = reinterpret_cast<Line<R>*>(memory_.get() + -uintptr_t(memory_.get()) % sizeof(Line<R>));
     lines_ = reinterpret_cast<R*>(tile_);
     std::copy_n(tile_stride_, D, stride_);

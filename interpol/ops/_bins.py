@@ -5,7 +5,7 @@ operators and each runs along the boxes.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -62,7 +62,7 @@ def _at_most(counts: Tensor, sizes: list[int], spare: int) -> int:
 def _eager_bound(counts: Tensor, sizes: list[int], spare: int) -> int:
     if torch.jit.is_tracing():
         return torch.stack(sizes).max() + spare  # type: ignore[arg-type,return-value]
-    bound = sizes[0]
+    bound: Any = sizes[0]
     for n in sizes[1:]:
         bound = torch.sym_max(bound, n)
     if torch.compiler.is_compiling() or type(counts) is not Tensor or not counts.is_cpu:
@@ -96,7 +96,7 @@ def sampled(
     size, step = _per_axis(sizes, start), length / _per_axis(bins, start)
     start = start + _steps(max(bins), start)[:, None] * step
     if ratio > 0:
-        count = start.new_full([], ratio)
+        count = start.new_full([1, 1, 1, 1], ratio)
         sample = _steps(ratio, start)
         wanted = None
     else:
@@ -118,10 +118,10 @@ def sampled(
     else:
         axes = [_spline_taps(x[d : d + 1], size[d], p, width) for d, p in enumerate(orders)]
         index, weight = torch.cat([a[0] for a in axes], 1), torch.cat([a[1] for a in axes], 1)
-    index = torch.where(inside, index, -1.0).long()
-    return index.permute(4, 1, 2, 3, 0).flatten(3), (weight / count).permute(4, 1, 2, 3, 0).flatten(
-        3
-    )
+    index = torch.where(inside, index, -1.0).long().transpose(0, 4)
+    # Not `transpose`: TorchScript would fuse it with the stack before it, and lose tangents.
+    weight = weight.movedim([0, 4], [4, 0]) / count[None].transpose(0, 4)
+    return index.flatten(3), weight.flatten(3)
 
 
 def _rounded(x: Tensor) -> Tensor:

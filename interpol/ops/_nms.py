@@ -1,6 +1,5 @@
 """Non-maximum suppression of upright boxes in 2-d and 3-d, and of rotated ones in 2-d."""
 
-import torch
 from torch import Tensor
 
 from interpol._engine.arguments import as_float, check_tensor
@@ -51,6 +50,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     Returns:
         The int64 indices of the kept boxes, by decreasing score.
 
+    >>> import torch
     >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 8, 8]])
     >>> nms(boxes, torch.tensor([0.5, 0.9, 0.7]), 0.5)
     tensor([1, 2])
@@ -68,6 +68,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     Returns:
         The int64 indices of the kept boxes of all classes, by decreasing score.
 
+    >>> import torch
     >>> boxes = torch.tensor([[-9.0, -9, -1, -1]]).repeat(3, 1)
     >>> batched_nms(boxes, torch.tensor([0.5, 0.9, 0.7]), torch.tensor([0, 1, 1]), 0.5)
     tensor([1, 0])
@@ -90,6 +91,7 @@ def nms_rotated(
     Returns:
         The int64 indices of the kept boxes, by decreasing score.
 
+    >>> import torch
     >>> boxes = torch.tensor([[0.0, 0, 8, 1, 45], [0, 0, 8, 1, -45], [0, 0, 1, 8, 135]])
     >>> nms_rotated(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5)
     tensor([0, 1])

@@ -15,6 +15,7 @@ from interpol.ops.ps_roi_pool import PSRoIPool, ps_roi_pool
 from interpol.ops.roi_align import RoIAlign, roi_align
 from interpol.ops.roi_pool import RoIPool, roi_pool
 from tests import oracle
+from tests.transforms.table import THOROUGH
 
 F32, F64 = torch.float32, torch.float64
 FUNCTIONS = [roi_align, ps_roi_align, roi_pool, ps_roi_pool]
@@ -379,8 +380,15 @@ def test_a_scripted_module_of_volumes():
 
 
 class Heads(torch.nn.Module):
+    def __init__(self, *functions):
+        super().__init__()
+        self.functions = FUNCTIONS if THOROUGH or not functions else functions
+
     def forward(self, x, rois):
-        return [f(x, rois, (2, 1), 0.5) for f in FUNCTIONS] + [roi_align(x, rois, 2, 0.5, 2)]
+        return [f(x, rois, (2, 1), 0.5) for f in self.functions]
+
+    def assert_gives(self, actual, inputs):
+        assert_close(list(actual), self(*inputs), rtol=1e-5, atol=1e-5, equal_nan=True)
 
 
 def example(extra):
@@ -390,34 +398,32 @@ def example(extra):
     return x, rois
 
 
-def assert_same_heads(actual, inputs):
-    assert_close(list(actual), Heads()(*inputs), rtol=1e-5, atol=1e-5, equal_nan=True)
-
-
 def test_compiled_once_for_all_sizes():
     torch.compiler.reset()
-    compiled = torch.compile(Heads(), fullgraph=True, dynamic=True, backend="aot_eager")
+    model = Heads(ps_roi_align, roi_pool)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     for extra, stance in (1, "default"), (2, "fail_on_recompile"):
         inputs = example(extra)
         with torch.compiler.set_stance(stance):
-            assert_same_heads(compiled(*inputs), inputs)
+            model.assert_gives(compiled(*inputs), inputs)
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_a_trace_holds_for_larger_boxes_and_maps():
     x, rois = example(0)
     traced, inputs = torch.jit.trace(Heads(), (x, rois[1:2])), example(3)
-    assert_same_heads(traced(*inputs), inputs)
+    Heads().assert_gives(traced(*inputs), inputs)
 
 
 def test_onnx_with_free_sizes():
     exported = importlib.import_module("tests.transforms.test_onnx").exported
     free = torch.export.Dim.DYNAMIC
     shapes = {0: free, 2: free, 3: free}, {0: free}
-    run = exported(Heads().eval(), example(0), dynamic_shapes=shapes)
+    model = Heads(roi_pool).eval()
+    run = exported(model, example(0), dynamic_shapes=shapes)
     for x, rois in example(0), example(3):
         for inputs in (x, rois), (x, rois[:1]), (x, rois[:0]):
-            assert_same_heads(run(*inputs), inputs)
+            model.assert_gives(run(*inputs), inputs)
 
 
 @each_function

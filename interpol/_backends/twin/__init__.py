@@ -224,8 +224,8 @@ class Twin:
         out = source.new_zeros([*index.shape[:3], index.shape[3] + 1], dtype=o.dtype)
         if 0 not in values_shape(o, source.shape, image, index, weight, values):
             real = real_dtype([source.dtype, values.dtype, weight.dtype, o.dtype])
-            columns = torch.arange(index.shape[3], device=index.device).expand_as(index[:1])
-            *tables, columns = _by_axis(o, index, weight.to(real), columns)
+            every = torch.arange(index.shape[3], device=index.device).expand_as(index[:1])
+            *tables, columns = _by_axis(o, index, weight.to(real), every)
             operands = source.to(real), values.to(real), image.long(), *tables
             sums = self._run(product.dot, *operands, _groups(o), self._budget(source))
             for d, n in enumerate(o.bins):

@@ -7,7 +7,7 @@ from interpol.ops.roi_align import roi_align
 from tests.transforms import reference as ref
 from tests.transforms.operators import IMAGE, Operator, uniform
 
-BOXES = uniform("3", 4, low=-1.5, high=5.5)
+BOXES = uniform("6", 4, low=-1.5, high=5.5)
 
 
 def roi_align_of_two_lists(input: Tensor, boxes: Tensor, interpolation: int) -> Tensor:
@@ -17,7 +17,11 @@ def roi_align_of_two_lists(input: Tensor, boxes: Tensor, interpolation: int) -> 
 
 
 def _axis(low, high, n, bins, order):
-    x = low[:, None] - 0.5 + (high - low)[:, None] * (torch.arange(2 * bins).double() + 0.5) / (2 * bins)
+    x = (
+        low[:, None]
+        - 0.5
+        + (high - low)[:, None] * (torch.arange(2 * bins).double() + 0.5) / (2 * bins)
+    )
     rows = ref.axis_matrix(x.clamp(0, n - 1), n, order, "replicate")
     return (rows * ((x >= -1) & (x <= n))[..., None]).unflatten(1, (bins, 2)).mean(2)
 
@@ -32,5 +36,7 @@ def reference(input, boxes, interpolation):
 
 
 OPERATORS = [
-    Operator(roi_align_of_two_lists, reference, IMAGE, BOXES, interpolation=3, onnx={"interpolation": 1})
+    Operator(
+        roi_align_of_two_lists, reference, IMAGE, BOXES, interpolation=3, onnx={"interpolation": 1}
+    )
 ]
