@@ -1,6 +1,5 @@
 """Non-maximum suppression of upright boxes in 2-d and 3-d, and of rotated ones in 2-d."""
 
-import torch
 from torch import Tensor
 
 from interpol._engine.arguments import as_float, check_tensor
@@ -31,14 +30,10 @@ def _kept(
     threshold = as_float(threshold, "iou_threshold")
     if threshold != threshold:
         raise ValueError(f"{name}: iou_threshold must be a number, got nan")
-    order = scores.detach().sort(stable=True, dim=0, descending=True)[1]
     if idxs is not None:
         _check_per_box(name, "idxs", idxs, boxes)
-        idxs = idxs.index_select(0, order)
-        if idxs.is_floating_point():  # Equal ids get equal ranks.
-            idxs = torch.searchsorted(idxs.sort()[0], idxs)
-    keep = suppress(boxes.index_select(0, order), idxs, threshold)
-    return order.index_select(0, keep.nonzero()[:, 0])
+    order = suppress(boxes, scores, idxs, threshold)
+    return order.index_select(0, (order >= 0).nonzero()[:, 0])
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
@@ -55,6 +50,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     Returns:
         The int64 indices of the kept boxes, by decreasing score.
 
+    >>> import torch
     >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 8, 8]])
     >>> nms(boxes, torch.tensor([0.5, 0.9, 0.7]), 0.5)
     tensor([1, 2])
@@ -72,6 +68,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     Returns:
         The int64 indices of the kept boxes of all classes, by decreasing score.
 
+    >>> import torch
     >>> boxes = torch.tensor([[-9.0, -9, -1, -1]]).repeat(3, 1)
     >>> batched_nms(boxes, torch.tensor([0.5, 0.9, 0.7]), torch.tensor([0, 1, 1]), 0.5)
     tensor([1, 0])
@@ -94,6 +91,7 @@ def nms_rotated(
     Returns:
         The int64 indices of the kept boxes, by decreasing score.
 
+    >>> import torch
     >>> boxes = torch.tensor([[0.0, 0, 8, 1, 45], [0, 0, 8, 1, -45], [0, 0, 1, 8, 135]])
     >>> nms_rotated(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5)
     tensor([0, 1])
