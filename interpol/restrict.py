@@ -9,6 +9,7 @@ from interpol._engine import anchors, sampling, separable
 from interpol._engine.anchors import Anchor, Factor, Shape
 from interpol._engine.arguments import Flag, PerAxis
 from interpol._engine.prefilter import prefilter as _prefilter
+from interpol._engine.ragged import ragged
 
 __all__ = ["restrict"]
 
@@ -24,6 +25,7 @@ def _transposed_filter(image: Tensor, order: list[int], o: Options) -> Tensor:
     return _prefilter(image, options)
 
 
+@ragged(image="batch", factor="sizes", shape="sizes")
 def restrict(
     image: Tensor,
     factor: Factor = None,

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from interpol._backends.options import is_half
 from interpol._engine.arguments import check_shape, check_tensor
+from interpol._engine.ragged import ragged
 
 
 def _indices(like: Tensor, size: int, trailing: int) -> Tensor:
@@ -41,6 +42,7 @@ def add_identity_grid_(disp: Tensor) -> Tensor:
     return disp
 
 
+@ragged(disp="field")
 def add_identity_grid(disp: Tensor) -> Tensor:
     """Turns a displacement ``(..., *spatial, D)``, in voxels, into a grid.
 

@@ -10,6 +10,7 @@ from interpol._backends.options import Options, real_dtype
 from interpol._engine import sampling, shortcut
 from interpol._engine.arguments import check_shape, check_tensor, per_axis, result_dtype
 from interpol._engine.grids import apply_matrix
+from interpol._engine.ragged import ragged
 from interpol._engine.separable import size_tensor
 
 Mode = Union[str, int]  # noqa: UP007
@@ -68,6 +69,7 @@ def _grid_sample(
     return sampling.pull("grid_sample", image, coords, None, None, o, order != codes.KEYS)
 
 
+@ragged(input="batch", grid="batch")
 def grid_sample(
     input: Tensor,
     grid: Tensor,

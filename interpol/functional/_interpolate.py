@@ -9,6 +9,7 @@ from interpol._backends.tables import TableOptions, narrowed
 from interpol._engine import anchors, sampling, separable
 from interpol._engine.anchors import Factor, Shape
 from interpol._engine.arguments import check_shape, check_tensor
+from interpol._engine.ragged import ragged
 from interpol._engine.separable import Table
 from interpol._engine.tables import table_apply
 from interpol.functional._grids import Mode
@@ -106,6 +107,7 @@ def _resample(
     return out.movedim(-1, 1) if last else out
 
 
+@ragged(input="batch", size="sizes", scale_factor="sizes")
 def interpolate(
     input: Tensor,
     size: Shape = None,

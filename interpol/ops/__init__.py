@@ -2,6 +2,7 @@
 
 from interpol.ops._attention import multi_scale_deformable_attention
 from interpol.ops._deform_pool import DeformPSRoIPool, deform_ps_roi_pool
+from interpol.ops._group_norm import GroupNorm, group_norm
 from interpol.ops._losses import (
     complete_box_iou_loss,
     distance_box_iou_loss,
@@ -35,6 +36,7 @@ __all__ = [
     "DeformConv3d",
     "DeformPSRoIPool",
     "FrozenBatchNorm2d",
+    "GroupNorm",
     "MultiScaleRoIAlign",
     "PSRoIAlign",
     "PSRoIPool",
@@ -55,6 +57,7 @@ __all__ = [
     "distance_box_iou_loss",
     "generalized_box_iou",
     "generalized_box_iou_loss",
+    "group_norm",
     "masks_to_boxes",
     "multi_scale_deformable_attention",
     "new_empty_tensor",

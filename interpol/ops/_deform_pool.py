@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from interpol._backends.options import real_dtype
 from interpol._engine import points
 from interpol._engine.arguments import Number, PerAxis, as_float
+from interpol._engine.ragged import ragged
 from interpol.ops._arguments import (
     check_floats,
     check_maps,
@@ -41,6 +42,7 @@ def _shifts(trans: Tensor, count: int, output_dim: int, bins: int, parts: int) -
     return by_bin.reshape(classes, bins, bins, count, 2)
 
 
+@ragged(data="batch", rois="boxes", trans="per_box")
 def deform_ps_roi_pool(
     data: Tensor,
     rois: Tensor,

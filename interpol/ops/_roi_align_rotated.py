@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from interpol._backends.options import Options, real_dtype
 from interpol._engine import points
 from interpol._engine.arguments import Number, PerAxis, as_float
+from interpol._engine.ragged import ragged
 from interpol.ops._arguments import (
     BroadcastingList2,
     check_maps,
@@ -110,6 +111,7 @@ def _pool_adaptively(
     return torch.cat(parts).index_select(0, order.argsort())
 
 
+@ragged(input="batch", rois="boxes")
 def roi_align_rotated(
     input: Tensor,
     rois: Tensor,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from interpol._backends import codes
 from interpol._backends.options import real_dtype
 from interpol._engine.arguments import PerAxis
+from interpol._engine.ragged import ragged
 from interpol.ops._arguments import (
     BroadcastingList2,
     Pair,
@@ -50,6 +51,7 @@ def _weight_groups(name: str, input: Tensor, weight: Tensor) -> int:
     )
 
 
+@ragged(input="batch", offset="batch", mask="batch")
 def _deform_conv(
     input: Tensor,
     offset: Tensor,
@@ -114,6 +116,7 @@ def _deform_conv(
     return out.to(input.dtype)
 
 
+@ragged(input="batch", offset="batch", mask="batch")
 def deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -146,6 +149,7 @@ def deform_conv2d(
     )
 
 
+@ragged(input="batch", offset="batch", mask="batch")
 def deform_conv3d(
     input: Tensor,
     offset: Tensor,

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from interpol._backends.options import real_dtype
 from interpol._engine.arguments import PerAxis
+from interpol._engine.ragged import listed, outline
 from interpol.ops._arguments import BroadcastingList2, is_readable
 from interpol.ops._utils import as_bins, as_rois, describe
 from interpol.ops.roi_align import roi_align
@@ -123,7 +124,7 @@ class MultiScaleRoIAlign(nn.Module):
             )
         scales, mapper = self.scales, self.map_levels
         if scales is None or mapper is None:
-            scales = _infer_scales(maps, image_shapes)
+            scales = _infer_scales([outline(m) for m in maps], image_shapes)
             octaves = _octave(scales[0]), _octave(scales[-1])
             mapper = LevelMapper(octaves[0], octaves[1], self.canonical_scale, self.canonical_level)
             self.scales, self.map_levels = scales, mapper
@@ -132,7 +133,7 @@ class MultiScaleRoIAlign(nn.Module):
                 f"MultiScaleRoIAlign: got {len(maps)} maps after {len(scales)} at the first call; "
                 "set scales to None to infer them again"
             )
-        rois = as_rois("MultiScaleRoIAlign", maps[0], boxes)
+        rois = as_rois("MultiScaleRoIAlign", outline(maps[0]), listed(boxes))
         if len(maps) == 1:
             return self._pool(maps[0], rois, scales[0])
         numbers = _map_numbers(mapper([rois[:, 1:]]), scales)

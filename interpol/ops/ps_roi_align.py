@@ -4,12 +4,14 @@ from torch import Tensor, nn
 from torch.jit.annotations import BroadcastingList2
 
 from interpol._engine.arguments import PerAxis, per_axis
+from interpol._engine.ragged import ragged
 from interpol.ops import _bins
 from interpol.ops._utils import Boxes, as_bins, as_rois, check_groups, describe
 
 __all__ = ["PSRoIAlign", "ps_roi_align"]
 
 
+@ragged(input="batch", boxes="boxes")
 def ps_roi_align(
     input: Tensor,
     boxes: Boxes,

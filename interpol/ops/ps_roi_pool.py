@@ -3,12 +3,14 @@
 from torch import Tensor, nn
 from torch.jit.annotations import BroadcastingList2
 
+from interpol._engine.ragged import ragged
 from interpol.ops import _bins
 from interpol.ops._utils import Boxes, as_bins, as_rois, check_groups, describe
 
 __all__ = ["PSRoIPool", "ps_roi_pool"]
 
 
+@ragged(input="batch", boxes="boxes")
 def ps_roi_pool(
     input: Tensor, boxes: Boxes, output_size: BroadcastingList2[int], spatial_scale: float = 1.0
 ) -> Tensor:

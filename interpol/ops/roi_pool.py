@@ -4,12 +4,14 @@ from torch import Tensor, nn
 from torch.jit.annotations import BroadcastingList2
 
 from interpol._engine.product import product_max
+from interpol._engine.ragged import ragged
 from interpol.ops import _bins
 from interpol.ops._utils import Boxes, as_bins, as_rois, describe
 
 __all__ = ["RoIPool", "roi_pool"]
 
 
+@ragged(input="batch", boxes="boxes")
 def roi_pool(
     input: Tensor, boxes: Boxes, output_size: BroadcastingList2[int], spatial_scale: float = 1.0
 ) -> Tensor:
