@@ -1,0 +1,318 @@
+"""The public operators: each checks its arguments and describes a job."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import numpy.typing as npt
+import torch
+from dask.utils import format_bytes, parse_bytes
+
+from interpol._backends import codes
+from interpol._engine import anchors
+from interpol._engine.anchors import Anchor, Factor, Lattice, Shape
+from interpol._engine.arguments import (
+    Flag,
+    Number,
+    PerAxis,
+    as_float,
+    check_shape,
+    margin_of,
+    per_axis,
+)
+from interpol.tiled import _graph
+from interpol.tiled._boxes import block_shape
+from interpol.tiled._lattices import Separable, matrix_of
+from interpol.tiled._pieces import Geometry, Job, Settings
+from interpol.tiled._points import Affine, Displaced
+from interpol.tiled._reading import Array, as_source, identity
+
+MEMORY = "512MiB"
+# Voxels in a default tile. Smaller ones spend more on halos, and on chunks that they share.
+_TILE = 1 << 24
+
+
+def _plain(value: Any) -> Any:
+    """In the types of strict JSON."""
+    if dataclasses.is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, (np.ndarray, np.generic)):
+        return _plain(value.tolist())
+    if isinstance(value, (list, tuple)):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, np.dtype):
+        return value.str
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _bytes(name: str, memory: int | str) -> int:
+    try:
+        count = parse_bytes(memory)
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        count = 0
+    if count <= 0:
+        raise ValueError(f"{name}: memory must be bytes, or a size like '2GB'; got {memory!r}")
+    return count
+
+
+@dataclass
+class Call:
+    """The arguments that the operators share."""
+
+    name: str
+    source: Any
+    interpolation: PerAxis
+    bound: PerAxis
+    extrapolate: Flag
+    prefilter: bool
+    fill: Number
+    labels: bool
+    dtype: npt.DTypeLike | None
+    chunks: Any
+    memory: int | str
+
+    def __post_init__(self) -> None:
+        self.source = as_source(self.name, "source", self.source)
+
+    def _result_dtype(self, stored: np.dtype[Any], fill: float) -> np.dtype[Any]:
+        dtype = np.dtype(stored if self.dtype is None else self.dtype).newbyteorder("=")
+        if dtype.kind not in ("c" if stored.kind == "c" else "biufc") or dtype.char in "gG":
+            raise TypeError(f"{self.name}: dtype {dtype} cannot hold a result from {stored}")
+        if self.labels:
+            if stored.kind not in "biu" or dtype != stored.newbyteorder("="):
+                raise TypeError(
+                    f"{self.name}: labels are integers and keep their type, got {stored} to {dtype}"
+                )
+            low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            if not (low <= fill <= min(high, 2**63 - 1) and fill == int(fill)):
+                raise ValueError(
+                    f"{self.name}: fill must be a whole number, {low} to {high}, for {dtype} "
+                    f"labels; got {fill}"
+                )
+        elif math.isnan(fill) and dtype.kind in "biu":
+            raise ValueError(f"{self.name}: a NaN fill needs a floating dtype, got {dtype}")
+        return dtype
+
+    def settings(self, ndim: int) -> Settings:
+        shape, stored = self.source.shape, np.dtype(self.source.dtype)
+        if len(shape) < ndim or 0 in shape[-ndim:]:
+            raise ValueError(f"{self.name}: source needs {ndim} non-empty axes, got shape {shape}")
+        order, fill = per_axis("interpolation", self.interpolation, ndim), as_float(self.fill)
+        return Settings(
+            [int(n) for n in shape[-ndim:]],
+            order,
+            per_axis("bound", self.bound, ndim),
+            margin_of(self.extrapolate),
+            fill,
+            [k if self.prefilter and not self.labels and k > 1 else 0 for k in order],
+            bool(self.labels),
+            stored,
+            self._result_dtype(stored, fill),
+        )
+
+    def _tiles(self, shape: list[int], dtype: np.dtype[Any]) -> _graph.Chunks:
+        lead, chunks = self.source.shape[: -len(shape)], self.chunks
+        if chunks is None:
+            most = _bytes(self.name, self.memory) // 8 // dtype.itemsize
+            chunks = block_shape(shape, min(_TILE, most))
+        elif isinstance(chunks, numbers.Integral):
+            chunks = [chunks] * len(shape)
+        if isinstance(chunks, Sequence) and not isinstance(chunks, str):
+            chunks = (*[1] * len(lead), *chunks) if len(chunks) == len(shape) else tuple(chunks)
+        try:
+            found = da.core.normalize_chunks(chunks, (*lead, *shape), dtype=dtype)
+            if min(map(min, found)) < 0:
+                raise ValueError("a size is negative")
+        except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+            raise ValueError(
+                f"{self.name}: chunks {self.chunks!r} do not suit a result of shape "
+                f"{(*lead, *shape)}: {error}"
+            ) from error
+        return found
+
+    def run(self, s: Settings, geometry: Geometry, shape: list[int], field: Any = None) -> da.Array:
+        chunks, memory = self._tiles(shape, s.dtype), _bytes(self.name, self.memory)
+        largest = tuple(map(max, chunks))
+        tile, least = math.prod(largest) * s.dtype.itemsize, geometry.least(s)
+        if memory < tile + least:
+            raise ValueError(
+                f"{self.name}: a memory budget of {format_bytes(memory)} is too small for one "
+                f"tile: a tile of {largest} takes {format_bytes(tile)}, and its smallest source "
+                f"box {format_bytes(least)}; raise the budget or choose smaller chunks"
+            )
+        arguments = {
+            "operator": self.name,
+            "source": identity(self.source),
+            "field": None if field is None else identity(field),
+            "transform": _plain(geometry),
+            "interpolation": s.order,
+            "bound": s.bound,
+            "window": s.margin,
+            "prefilter": s.filters,
+            "fill": _plain(s.fill),
+            "labels": s.labels,
+            "dtype": s.dtype.name,
+            "memory": memory,
+        }
+        return _graph.lazy(Job(s, geometry, memory - tile), self.source, field, chunks, arguments)
+
+
+def _matrix(name: str, matrix: Any, ndim: int | None = None) -> Array:
+    matrix = np.array(matrix.numpy(force=True) if isinstance(matrix, torch.Tensor) else matrix)
+    if matrix.dtype.kind not in "biuf":
+        raise TypeError(f"{name}: matrix must hold real numbers, got {matrix.dtype}")
+    d = ndim or (matrix.shape[-1] - 1 if matrix.ndim else 0)
+    if d < 1 or matrix.shape not in ((d, d + 1), (d + 1, d + 1)):
+        wanted = f"({d} or {d + 1}, {d + 1})" if ndim else "(D or D + 1, D + 1)"
+        raise ValueError(f"{name}: matrix must be {wanted}, got shape {matrix.shape}")
+    if not np.isfinite(matrix).all():
+        raise ValueError(f"{name}: matrix must be finite, got {matrix.tolist()}")
+    return matrix[:d].astype(float)
+
+
+def _lattices(name: str, size: Sequence[int], *args: Any) -> list[Lattice]:
+    return anchors.lattices(name, torch.empty(()).expand(*size), *args, True)  # type: ignore[call-arg]
+
+
+def affine_pull(
+    source: Any,
+    matrix: npt.ArrayLike,
+    shape: list[int] | None = None,
+    interpolation: PerAxis = "linear",
+    bound: PerAxis = "zero",
+    extrapolate: Flag = False,
+    prefilter: bool = False,
+    fill: Number = 0,
+    *,
+    labels: bool = False,
+    dtype: npt.DTypeLike | None = None,
+    chunks: Any = None,
+    memory: int | str = MEMORY,
+) -> da.Array:
+    """`interpol.affine_pull` as a lazy Dask array.
+
+    Args:
+        source: ``(..., *spatial)``, as a Dask, Zarr or NumPy array, or a memory map.
+        matrix: ``(D or D + 1, D + 1)``, from an index of the result to voxels of the source.
+        shape: the result's spatial shape; the source's by default.
+        interpolation, bound, extrapolate, prefilter, fill: as in `interpol.grid_pull`.
+        labels: whether integers are labels. Otherwise they are rounded and clamped.
+        dtype: the result's type; the source's by default.
+        chunks: the tiles, for the spatial axes or for all, in any form that Dask takes.
+        memory: the budget of one task, in bytes or as a size like ``"2GB"``.
+
+    >>> source = np.array([10, 31], "uint16")
+    >>> affine_pull(source, [[0.5, 0.0]], [3], chunks=2).compute()
+    array([10, 21, 31], dtype=uint16)
+    """
+    options = interpolation, bound, extrapolate, prefilter, fill, labels, dtype, chunks, memory
+    call, rows = Call("affine_pull", source, *options), _matrix("affine_pull", matrix)
+    s = call.settings(len(rows))
+    out = check_shape(call.name, s.size if shape is None else shape, len(rows), 0)
+    return call.run(s, Affine(rows), out)
+
+
+def warp(
+    source: Any,
+    displacement: Any,
+    interpolation: PerAxis = "linear",
+    bound: PerAxis = "zero",
+    extrapolate: Flag = False,
+    prefilter: bool = False,
+    fill: Number = 0,
+    *,
+    shape: list[int] | None = None,
+    anchor: Anchor = "e",
+    matrix: npt.ArrayLike | None = None,
+    labels: bool = False,
+    dtype: npt.DTypeLike | None = None,
+    chunks: Any = None,
+    memory: int | str = MEMORY,
+) -> da.Array:
+    """`interpol.warp` as a lazy Dask array: the source at ``matrix @ (i + displacement[i])``.
+
+    Args:
+        displacement: ``(*spatial, D)``, in its own voxels, as any array that `source` may be.
+        shape: the result's spatial shape, if not the field's. Each tile then upsamples the
+            field linearly, and scales its vectors to the result's voxels.
+        anchor: how the field is laid over the result, as in `interpol.resize`.
+        matrix: an affine that resamples the source first, as in `affine_pull`.
+
+    The other arguments are those of `affine_pull`. If the source is computed by Dask, the field
+    is read once during this call, to find the chunks that each tile depends on.
+
+    >>> coarse = np.full((2, 1), 0.25)
+    >>> warp(np.array([0.0, 10, 20, 30]), coarse, shape=[4]).compute()
+    array([ 5., 15., 25.,  0.])
+    """
+    options = interpolation, bound, extrapolate, prefilter, fill, labels, dtype, chunks, memory
+    call, field = Call("warp", source, *options), as_source("warp", "displacement", displacement)
+    size, stored = [int(n) for n in field.shape[:-1]], np.dtype(field.dtype)
+    if not size or field.shape[-1] != len(size):
+        raise ValueError(
+            f"warp: displacement must be (*spatial, D) with D spatial axes, got shape {field.shape}"
+        )
+    if stored.kind == "c":
+        raise TypeError(f"warp: displacement must be real, got {stored}")
+    ndim = len(size)
+    rows = np.eye(ndim, ndim + 1) if matrix is None else _matrix("warp", matrix, ndim)
+    out = check_shape("warp", size if shape is None else shape, ndim, 0)
+    vectors, lookup = rows[:, :-1], None
+    if out != size and 0 not in out:
+        lattices = _lattices("warp", size, None, out, anchor)[:ndim]
+        vectors, lookup = (
+            vectors / [anchors.stretch_of(a) or a.size / a.points for a in lattices],
+            matrix_of(lattices),
+        )
+    geometry = Displaced(rows, vectors, size, stored, lookup)
+    return call.run(call.settings(ndim), geometry, out, field)
+
+
+def resize(
+    source: Any,
+    factor: Factor = None,
+    shape: Shape = None,
+    anchor: Anchor = "c",
+    interpolation: PerAxis = 1,
+    prefilter: bool = True,
+    bound: PerAxis = "nearest",
+    extrapolate: Flag = True,
+    fill: Number = 0,
+    antialias: bool = False,
+    *,
+    labels: bool = False,
+    dtype: npt.DTypeLike | None = None,
+    chunks: Any = None,
+    memory: int | str = MEMORY,
+) -> da.Array:
+    """`interpol.resize` as a lazy Dask array. The keywords are those of `affine_pull`.
+
+    As there, the longest list among ``factor``, ``shape`` and ``anchor`` gives the number of
+    spatial axes. If none is a list, the source is taken as ``(N, C, *spatial)``.
+
+    >>> resize(np.array([0, 10], "uint8"), shape=[5]).compute()
+    array([ 0,  3,  5,  8, 10], dtype=uint8)
+    """
+    options = interpolation, bound, extrapolate, prefilter, fill, labels, dtype, chunks, memory
+    call = Call("resize", source, *options)
+    lattices = _lattices("resize", call.source.shape or [0], factor, shape, anchor)
+    s, out = call.settings(len(lattices)), [axis.points for axis in lattices]
+    if labels and max(s.order) > 0 and 0 not in out:
+        return call.run(s, Affine(matrix_of(lattices)), out)
+    geometry = Separable(lattices, bool(antialias) and not labels)
+    filters = s.options(s.real)._replace(order=s.filters)
+    before, after = anchors.filter_orders(lattices, filters, geometry.antialias)
+    s = dataclasses.replace(s, filters=before)
+    if max(after) == 0 or 0 in out:
+        return call.run(s, geometry, out)
+
+    # Axes that shrink are prefiltered afterwards, where a halo costs far fewer samples.
+    wide = np.result_type(s.stored, s.dtype, np.float32)
+    call.source = call.run(dataclasses.replace(s, dtype=wide), geometry, out)
+    s = Settings(out, [0] * len(out), s.bound, codes.NO_WINDOW, s.fill, after, False, wide, s.dtype)
+    return call.run(s, Separable([Lattice(m, m, "f", 1.0) for m in out]), out)

@@ -1,0 +1,203 @@
+"""What the operators share: their options, and a tile computed piece by piece within a budget."""
+
+import abc
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+import torch
+from dask.utils import format_bytes
+from torch import Tensor
+
+from interpol._backends import codes
+from interpol._backends.options import Options
+from interpol._engine import sampling
+from interpol.ndimage._arrays import _rounded, to_tensor
+from interpol.tiled._boxes import Axis, Box, Region, as_box, halo_of, halves, shape_of, slices
+from interpol.tiled._reading import Array, read
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    return to_tensor(np.empty(0, dtype), "dtype").dtype
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The engine's options, for one volume."""
+
+    size: list[int]  # of the source's spatial axes
+    order: list[int]
+    bound: list[int]
+    margin: float
+    fill: float
+    filters: list[int]  # the prefilter's order along each axis
+    labels: bool
+    stored: np.dtype[Any]  # the source's type
+    dtype: np.dtype[Any]  # the result's
+
+    @functools.cached_property
+    def real(self) -> torch.dtype:
+        """The type of the arithmetic, which holds every value of the source and the result."""
+        wide = np.finfo(np.result_type(self.stored, self.dtype, np.float32)).bits > 32
+        return torch.float64 if wide else torch.float32
+
+    @functools.cached_property
+    def axes(self) -> list[Axis]:
+        columns = zip(self.size, self.order, self.bound, self.filters, strict=True)
+        return [Axis(n, k, b, self.margin, halo_of(f, self.real)) for n, k, b, f in columns]
+
+    def options(self, dtype: torch.dtype) -> Options:
+        return Options(dtype, self.order, self.bound, [], self.margin, self.fill)
+
+    def _fills(self, box: Box) -> bool:
+        """Whether the fill enters the box's prefilter."""
+        return self.fill != 0 and any(
+            axis.bound == codes.ZERO and (spans[0].start == 0 or spans[-1].stop == axis.size)
+            for axis, spans in zip(self.axes, box, strict=True)
+        )
+
+    def box_bytes(self, box: Box) -> int:
+        """The most that one channel of a box takes, from its reading to its coefficients."""
+        stored, real = self.stored.itemsize, 0 if self.labels else self.real.itemsize
+        each = stored + max(stored, real)
+        if max(self.filters) > 1:
+            copies = len(box) + 3 if self._fills(box) else 2
+            each = max(each, copies * real + (stored if self.stored.kind == "c" else 0))
+        return math.prod(shape_of(box)) * each
+
+    def converted(self, samples: Array) -> Array:
+        """Real samples as the engine reads them. NumPy copies, since it asks for huge pages."""
+        dtype = samples.dtype.newbyteorder("=") if self.labels else f"f{self.real.itemsize}"
+        return np.require(samples, dtype, ["C", "A", "W"])
+
+    def coefficients(self, samples: Array, box: Box) -> Array:
+        if max(self.filters) < 2:
+            return samples
+        fill = self.fill if self._fills(box) else 0.0
+        o = self.options(self.real)._replace(order=self.filters, fill=fill)
+        return sampling.coefficients(torch.from_numpy(samples), o).numpy()
+
+    def store(self, values: Tensor, out: Array) -> None:
+        if values.is_floating_point() and out.dtype.kind != "f":
+            values = _rounded(values, torch_dtype(out.dtype))
+        torch.from_numpy(out).copy_(values)
+
+    def store_fill(self, out: Array) -> None:
+        if out.dtype.kind == "c" or self.labels:
+            out[...] = int(self.fill) if self.labels else self.fill
+        else:
+            self.store(torch.tensor(self.fill, dtype=self.real), out)
+
+
+class Piece(abc.ABC):
+    """The points of one region of the result."""
+
+    region: Region
+    box: Box | None  # None where every point gives the fill
+    held: int = 0  # bytes, whatever the number of channels
+    per_channel: int = 0  # bytes beside the box's
+
+    @abc.abstractmethod
+    def sample(self, s: Settings, coefficients: Array, out: Array) -> None:
+        """From the box, (C, *box), to the region, (C, *region)."""
+
+
+class Geometry(abc.ABC):
+    """Where the points of the result lie in the source."""
+
+    @abc.abstractmethod
+    def locate(self, s: Settings, region: Region, field: Any, room: int) -> Piece | None:
+        """None if the points alone would take more than `room` bytes."""
+
+    @abc.abstractmethod
+    def steps(self) -> list[float]:
+        """About how far a step along each axis of the result goes in the source."""
+
+    @abc.abstractmethod
+    def least(self, s: Settings) -> int:
+        """The bytes for the smallest piece that is worth computing."""
+
+    def field_box(self, region: Region) -> Box:
+        """What `locate` reads of the field."""
+        raise NotImplementedError
+
+
+@functools.cache
+def _openmp() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
+
+
+def one_thread() -> Any:
+    """Dask runs a task on each core. Unlike torch's, OpenMP's setting is this thread's alone."""
+    torch.get_num_threads()  # Torch sets a new thread's count at its first use.
+    return _openmp().limit(limits=1)
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    geometry: Geometry
+    room: int  # bytes for one piece
+
+    def _each(self, piece: Piece) -> int:
+        return 0 if piece.box is None else piece.per_channel + self.settings.box_bytes(piece.box)
+
+    def pieces(self, region: Region, field: Any) -> Iterator[Piece]:
+        """Halves a spatial region until each part fits. A piece is dropped before the next."""
+        piece = self.geometry.locate(self.settings, region, field, self.room)
+        if piece is not None and piece.held + self._each(piece) <= self.room:
+            yield piece
+            return
+        del piece
+        if all(len(span) == 1 for span in region):
+            raise ValueError(
+                f"the memory budget is too small: the voxel at {[r.start for r in region]} of the "
+                f"result needs more than the {format_bytes(self.room)} left beside its tile"
+            )
+        steps = self.geometry.steps()
+        lengths = [(len(r) - 1) * max(step, 1e-3) for r, step in zip(region, steps, strict=True)]
+        for half in halves(region, lengths.index(max(lengths))):
+            yield from self.pieces(half, field)
+
+    def _channels(self, piece: Piece, box: Box, source: Any, lead: Region, out: Array) -> None:
+        s = self.settings
+        samples = read(source, as_box(lead) + box).reshape(-1, *shape_of(box))
+        if s.stored.kind == "c":
+            for part, t in (np.real, s), (np.imag, replace(s, fill=0.0)):
+                piece.sample(t, t.coefficients(t.converted(part(samples)), box), part(out))
+            return
+        # One name for all three, so that no more than two are alive.
+        samples = s.converted(samples)
+        samples = s.coefficients(samples, box)
+        piece.sample(s, samples, out.real)
+
+    def _compute(self, piece: Piece, source: Any, lead: Region, out: Array) -> None:
+        if piece.box is None:
+            self.settings.store_fill(out)
+        elif not lead:
+            self._channels(piece, piece.box, source, lead, out[None])
+        else:
+            # Channels that share a chunk are best read together.
+            count = (self.room - piece.held) // self._each(piece)
+            groups = [lead[-1][i : i + count] for i in range(0, len(lead[-1]), count)]
+            for *index, group in itertools.product(*lead[:-1], groups):
+                part = (*(range(i, i + 1) for i in index), group)
+                target = out[slices(part, lead)][(0,) * len(index)]
+                self._channels(piece, piece.box, source, part, target)
+
+    def render(self, region: Region, source: Any, field: Any = None) -> Array:
+        """A region of the result, leading axes included."""
+        rank = len(region) - len(self.settings.size)
+        lead, spatial = region[:rank], region[rank:]
+        out = np.zeros([len(span) for span in region], self.settings.dtype)
+        if out.size:
+            with one_thread():
+                for piece in self.pieces(spatial, field):
+                    self._compute(piece, source, lead, out[(..., *slices(piece.region, spatial))])
+                    del piece
+        return out
