@@ -1,0 +1,65 @@
+"""The `interpol` command."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import interpol
+from interpol.cli import _info, _points, _register, _resample, _warp
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "register": _register,
+    "warp": _warp,
+    "points": _points,
+    "resample": _resample,
+    "info": _info,
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="interpol", description="Registers and resamples images in physical space."
+    )
+    parser.add_argument("--version", action="version", version=interpol.__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        # An abbreviation would break when a later option shares its start.
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+    return parser
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"interpol: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+
+
+def _notice(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say("notice", message)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command with these arguments, or the process's, and returns its exit status."""
+    args = _parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = _notice
+        try:
+            _COMMANDS[args.command].run(args)
+        except (ValueError, OSError, ImportError) as error:
+            _say("error", error)
+            return 1
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "memory" not in str(error):
+                raise
+            _say("error", "out of memory")
+            return 1
+        except KeyboardInterrupt:
+            _say("error", "interrupted")
+            return 130
+    return 0

@@ -1,0 +1,112 @@
+"""The arguments and checks that commands share."""
+
+import argparse
+import functools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+from interpol import io
+from interpol.io._files import MAX_BYTES, extension
+from interpol.io._image import lifted
+from interpol.io._writing import obstacle
+from interpol.splines import InterpolationType
+
+_UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
+
+
+def size(text: str) -> int:
+    """Bytes, from a text such as 500M or 1.5GiB."""
+    match = re.fullmatch(r"(\d+\.?\d*)\s*([kmgt]?)(i?b)?", text.lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected a size such as 500M or 8G, got {text!r}")
+    return int(float(match[1]) * 2 ** _UNITS[match[2]])
+
+
+def order(text: str) -> int:
+    try:
+        return (InterpolationType(int(text)) if text.isdigit() else InterpolationType[text]).value
+    except (KeyError, ValueError):
+        message = f"expected nearest, linear, quadratic, cubic or 0 to 7, got {text!r}"
+        raise argparse.ArgumentTypeError(message) from None
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-size",
+        type=size,
+        default=MAX_BYTES,
+        metavar="SIZE",
+        help="refuse an image that would take more memory than this (default: 4G)",
+    )
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--interpolation",
+        type=order,
+        default=1,
+        metavar="ORDER",
+        help="nearest, linear (the default), quadratic, cubic, or 0 to 7",
+    )
+    parser.add_argument("--labels", action="store_true", help="the values are labels: never blend")
+    parser.add_argument("--fill", type=float, default=0.0, help="the value outside (default: 0)")
+
+
+def add_transforms(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-t",
+        "--transform",
+        type=Path,
+        action="append",
+        required=True,
+        metavar="FILE",
+        help="an ITK transform or displacement field; repeat it for a chain, in ANTs' order",
+    )
+
+
+def source(path: Path) -> tuple[Path, str | None]:
+    """The file, or the folder and the series that FOLDER@UID names."""
+    folder, at, series = str(path).rpartition("@")
+    return (
+        (Path(folder), series)
+        if at and not path.exists() and Path(folder).is_dir()
+        else (path, None)
+    )
+
+
+def read_image(path: Path, args: argparse.Namespace) -> io.Image:
+    return io.read_image(*source(path), max_bytes=args.max_size)
+
+
+def read_transforms(args: argparse.Namespace) -> io.Transform:
+    """A point of the fixed image goes through the first file first."""
+    transforms = [io.read_transform(path, args.max_size) for path in args.transform]
+    return functools.reduce(io.Transform.then, transforms)
+
+
+def protect(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    """Refuses to write over an input, by any of its names, or over a file in an input folder."""
+    given = [source(path)[0] for path in inputs if path is not None]
+    for output in filter(Path.exists, outputs):
+        for path in filter(Path.exists, given):
+            if output.samefile(path) or output.parent.samefile(path):
+                raise ValueError(f"{output}: this would overwrite the input {path}")
+
+
+def check_writable(path: Path, geometry: io.Geometry, image: io.Image) -> None:
+    """Fails before the work that a bad name would waste."""
+    if reason := obstacle(extension(path), geometry, image.data.dtype, image.channels):
+        raise ValueError(f"{path}: {reason}")
+
+
+def check_overlap(image: io.Image, geometry: io.Geometry, transform: io.Transform | None) -> None:
+    everywhere = io.Image(torch.ones((), dtype=torch.uint8).expand(image.shape), image.geometry)
+    ndim = max(geometry.ndim, image.geometry.ndim)
+    coarse = lifted(geometry, ndim).resized([min(n, 16) for n in lifted(geometry, ndim).shape])
+    for target in coarse, geometry:
+        if io.resample(everywhere, target, transform, 0, labels=True).data.any():
+            return
+    raise ValueError("no overlap: the image lies wholly outside the output's field of view")

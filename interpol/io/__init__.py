@@ -1,0 +1,24 @@
+"""Images and transforms in physical space, and their files.
+
+Physical coordinates are ITK's: millimetres, x first, and LPS for medical images. Files need the
+``io`` extra; the classes and `resample` do not.
+"""
+
+from interpol.io._image import Geometry, Image
+from interpol.io._reading import read_geometry, read_image
+from interpol.io._resampling import resample
+from interpol.io._transform import Transform
+from interpol.io._transform_files import read_transform, write_transform
+from interpol.io._writing import write_image
+
+__all__ = [
+    "Geometry",
+    "Image",
+    "Transform",
+    "read_geometry",
+    "read_image",
+    "read_transform",
+    "resample",
+    "write_image",
+    "write_transform",
+]
