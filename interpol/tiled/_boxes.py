@@ -8,9 +8,10 @@ the volume's own options and the coordinates less an origin, returns what the vo
 - The origin is even, so that order 0 rounds ties as it would in the volume.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -43,7 +44,7 @@ def as_box(region: Region) -> Box:
     return tuple((span,) for span in region)
 
 
-def slices(region: Region, within: Region | None = None) -> tuple[slice, ...]:
+def slices(region: Region, within: Region | None = None) -> tuple[Any, ...]:
     starts = [0] * len(region) if within is None else [span.start for span in within]
     return tuple(slice(r.start - s, r.stop - s) for r, s in zip(region, starts, strict=True))
 
@@ -59,6 +60,12 @@ def block_shape(shape: Sequence[int], most: int) -> list[int]:
     while math.prod(map(min, block, shape)) > max(most, 1):
         block[block.index(max(block))] //= 2
     return [max(min(b, n), 1) for b, n in zip(block, shape, strict=True)]
+
+
+def blocks(region: Region, most: int) -> Iterator[Region]:
+    shape = block_shape([len(span) for span in region], most)
+    cuts = zip(region, shape, strict=True)
+    return itertools.product(*([r[i : i + n] for i in range(0, len(r), n)] for r, n in cuts))
 
 
 class Axis(NamedTuple):
@@ -83,7 +90,7 @@ class Axis(NamedTuple):
         if self.margin < 0 and self.bound != codes.ZERO:
             return False
         margin = self.margin if self.margin >= 0 else self.reach
-        return high <= -margin or low >= self.size - 1 + margin
+        return high < -margin or low > self.size - 1 + margin
 
     def crosses_window(self, low: float, high: float) -> bool:
         return self.margin >= 0 and (low < 0 or high > self.size - 1)

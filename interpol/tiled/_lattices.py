@@ -99,6 +99,13 @@ class Separable(Geometry):
     def steps(self) -> list[float]:
         return [stretch_of(axis) for axis in self.lattices]
 
+    def record(self) -> dict[str, Any]:
+        return {
+            "anchor": [axis.anchor for axis in self.lattices],
+            "factor": [axis.factor for axis in self.lattices],
+            "antialias": self.antialias,
+        }
+
     def least(self, s: Settings) -> int:
         rows = zip(s.axes, self._stretches(), strict=True)
         box = tuple(

@@ -25,6 +25,7 @@ from interpol._engine.arguments import (
     margin_of,
     per_axis,
 )
+from interpol.fields._lattices import _scale
 from interpol.tiled import _graph
 from interpol.tiled._boxes import block_shape
 from interpol.tiled._lattices import Separable, matrix_of
@@ -35,19 +36,6 @@ from interpol.tiled._reading import Array, as_source, identity
 MEMORY = "512MiB"
 # Voxels in a default tile. Smaller ones spend more on halos, and on chunks that they share.
 _TILE = 1 << 24
-
-
-def _plain(value: Any) -> Any:
-    """In the types of strict JSON."""
-    if dataclasses.is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if isinstance(value, (np.ndarray, np.generic)):
-        return _plain(value.tolist())
-    if isinstance(value, (list, tuple)):
-        return [_plain(entry) for entry in value]
-    if isinstance(value, np.dtype):
-        return value.str
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _bytes(name: str, memory: int | str) -> int:
@@ -88,7 +76,8 @@ class Call:
                 raise TypeError(
                     f"{self.name}: labels are integers and keep their type, got {stored} to {dtype}"
                 )
-            low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            info = None if dtype.kind == "b" else np.iinfo(dtype.name)
+            low, high = (info.min, info.max) if info else (0, 1)
             if not (low <= fill <= min(high, 2**63 - 1) and fill == int(fill)):
                 raise ValueError(
                     f"{self.name}: fill must be a whole number, {low} to {high}, for {dtype} "
@@ -149,12 +138,12 @@ class Call:
             "operator": self.name,
             "source": identity(self.source),
             "field": None if field is None else identity(field),
-            "transform": _plain(geometry),
+            "transform": geometry.record(),
             "interpolation": s.order,
             "bound": s.bound,
             "window": s.margin,
             "prefilter": s.filters,
-            "fill": _plain(s.fill),
+            "fill": s.fill if math.isfinite(s.fill) else str(s.fill),
             "labels": s.labels,
             "dtype": s.dtype.name,
             "memory": memory,
@@ -227,7 +216,7 @@ def warp(
     fill: Number = 0,
     *,
     shape: list[int] | None = None,
-    anchor: Anchor = "e",
+    anchor: Anchor = "c",
     matrix: npt.ArrayLike | None = None,
     labels: bool = False,
     dtype: npt.DTypeLike | None = None,
@@ -239,7 +228,7 @@ def warp(
     Args:
         displacement: ``(*spatial, D)``, in its own voxels, as any array that `source` may be.
         shape: the result's spatial shape, if not the field's. Each tile then upsamples the
-            field linearly, and scales its vectors to the result's voxels.
+            field linearly, as `interpol.fields.resize` would.
         anchor: how the field is laid over the result, as in `interpol.resize`.
         matrix: an affine that resamples the source first, as in `affine_pull`.
 
@@ -247,15 +236,16 @@ def warp(
     is read once during this call, to find the chunks that each tile depends on.
 
     >>> coarse = np.full((2, 1), 0.25)
-    >>> warp(np.array([0.0, 10, 20, 30]), coarse, shape=[4]).compute()
+    >>> warp(np.array([0.0, 10, 20, 30]), coarse, shape=[4], anchor="edges").compute()
     array([ 5., 15., 25.,  0.])
     """
     options = interpolation, bound, extrapolate, prefilter, fill, labels, dtype, chunks, memory
     call, field = Call("warp", source, *options), as_source("warp", "displacement", displacement)
     size, stored = [int(n) for n in field.shape[:-1]], np.dtype(field.dtype)
-    if not size or field.shape[-1] != len(size):
+    if not size or 0 in size or field.shape[-1] != len(size):
         raise ValueError(
-            f"warp: displacement must be (*spatial, D) with D spatial axes, got shape {field.shape}"
+            f"warp: displacement must be (*spatial, D) with D non-empty spatial axes, "
+            f"got shape {field.shape}"
         )
     if stored.kind == "c":
         raise TypeError(f"warp: displacement must be real, got {stored}")
@@ -265,10 +255,7 @@ def warp(
     vectors, lookup = rows[:, :-1], None
     if out != size and 0 not in out:
         lattices = _lattices("warp", size, None, out, anchor)[:ndim]
-        vectors, lookup = (
-            vectors / [anchors.stretch_of(a) or a.size / a.points for a in lattices],
-            matrix_of(lattices),
-        )
+        vectors, lookup = vectors * [_scale(axis) for axis in lattices], matrix_of(lattices)
     geometry = Displaced(rows, vectors, size, stored, lookup)
     return call.run(call.settings(ndim), geometry, out, field)
 

@@ -39,6 +39,8 @@ class Settings:
     labels: bool
     stored: np.dtype[Any]  # the source's type
     dtype: np.dtype[Any]  # the result's
+    # As `io.resample`: ITK's closed window and ties, and voxels that are not finite stay local.
+    physical: bool = False
 
     @functools.cached_property
     def real(self) -> torch.dtype:
@@ -52,7 +54,12 @@ class Settings:
         return [Axis(n, k, b, self.margin, halo_of(f, self.real)) for n, k, b, f in columns]
 
     def options(self, dtype: torch.dtype) -> Options:
-        return Options(dtype, self.order, self.bound, [], self.margin, self.fill)
+        o = Options(dtype, self.order, self.bound, [], self.margin, self.fill)
+        return o._replace(round_up=self.physical, closed=self.physical)
+
+    @property
+    def masks(self) -> bool:
+        return self.physical and self.stored.kind == "f" and max(self.order) > 0
 
     def _fills(self, box: Box) -> bool:
         """Whether the fill enters the box's prefilter."""
@@ -68,7 +75,7 @@ class Settings:
         if max(self.filters) > 1:
             copies = len(box) + 3 if self._fills(box) else 2
             each = max(each, copies * real + (stored if self.stored.kind == "c" else 0))
-        return math.prod(shape_of(box)) * each
+        return math.prod(shape_of(box)) * (each + (real + 1 if self.masks else 0))
 
     def converted(self, samples: Array) -> Array:
         """Real samples as the engine reads them. NumPy copies, since it asks for huge pages."""
@@ -122,9 +129,13 @@ class Geometry(abc.ABC):
     def least(self, s: Settings) -> int:
         """The bytes for the smallest piece that is worth computing."""
 
-    def field_box(self, region: Region) -> Box:
+    @abc.abstractmethod
+    def record(self) -> dict[str, Any]:
+        """In JSON's types. Outputs store it, so it is part of their format."""
+
+    def field_box(self, region: Region) -> Box | None:
         """What `locate` reads of the field."""
-        raise NotImplementedError
+        return None
 
 
 @functools.cache
@@ -138,6 +149,16 @@ def one_thread() -> Any:
     return _openmp().limit(limits=1)
 
 
+def _sample_known(s: Settings, piece: Piece, box: Box, samples: Array, out: Array) -> None:
+    """Interpolates the finite samples and their mask, and divides."""
+    known = np.isfinite(samples)
+    values, weight = np.empty((2, *out.shape), samples.dtype)
+    piece.sample(s, s.coefficients(np.where(known, samples, 0), box), values)
+    piece.sample(replace(s, fill=1.0), s.coefficients(known.astype(samples.dtype), box), weight)
+    weight[weight <= 0.5] = np.nan
+    out[...] = np.divide(values, weight, out=values)
+
+
 @dataclass(frozen=True)
 class Job:
     settings: Settings
@@ -145,7 +166,12 @@ class Job:
     room: int  # bytes for one piece
 
     def _each(self, piece: Piece) -> int:
-        return 0 if piece.box is None else piece.per_channel + self.settings.box_bytes(piece.box)
+        """The bytes for each channel."""
+        if piece.box is None:
+            return 0
+        s = self.settings
+        weights = math.prod(map(len, piece.region)) * (2 * s.real.itemsize + 2) if s.masks else 0
+        return piece.per_channel + s.box_bytes(piece.box) + weights
 
     def pieces(self, region: Region, field: Any) -> Iterator[Piece]:
         """Halves a spatial region until each part fits. A piece is dropped before the next."""
@@ -173,6 +199,9 @@ class Job:
             return
         # One name for all three, so that no more than two are alive.
         samples = s.converted(samples)
+        if s.masks and not np.isfinite(samples).all():
+            _sample_known(s, piece, box, samples, out)
+            return
         samples = s.coefficients(samples, box)
         piece.sample(s, samples, out.real)
 
@@ -185,9 +214,9 @@ class Job:
             # Channels that share a chunk are best read together.
             count = (self.room - piece.held) // self._each(piece)
             groups = [lead[-1][i : i + count] for i in range(0, len(lead[-1]), count)]
-            for *index, group in itertools.product(*lead[:-1], groups):
-                part = (*(range(i, i + 1) for i in index), group)
-                target = out[slices(part, lead)][(0,) * len(index)]
+            outer = [[range(i, i + 1) for i in span] for span in lead[:-1]]
+            for part in itertools.product(*outer, groups):
+                target = out[slices(part, lead)][(0,) * len(outer)]
                 self._channels(piece, piece.box, source, part, target)
 
     def render(self, region: Region, source: Any, field: Any = None) -> Array:

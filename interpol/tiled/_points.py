@@ -1,7 +1,6 @@
 """Tiles whose points come from a matrix, or from a matrix and a field."""
 
 import abc
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from interpol._backends import codes
 from interpol._engine import points
-from interpol.tiled._boxes import Axis, Box, Region, as_box, block_shape, shape_of, slices
+from interpol.tiled._boxes import Axis, Box, Region, as_box, blocks, shape_of, slices
 from interpol.tiled._pieces import Geometry, Job, Piece, Settings, torch_dtype
 from interpol.tiled._reading import Array, read
 
@@ -61,12 +60,7 @@ class _Points(Piece):
         # Each block has a box of its own within the piece's, so its coordinates are small.
         sizes = coefficients.shape[1:]
         axes = [axis._replace(size=n, halo=0) for axis, n in zip(s.axes, sizes, strict=True)]
-        shape = block_shape([len(span) for span in self.region], _BLOCK)
-        cuts = [
-            [span[i : i + n] for i in range(0, len(span), n)]
-            for span, n in zip(self.region, shape, strict=True)
-        ]
-        for block in itertools.product(*cuts):
+        for block in blocks(self.region, _BLOCK):
             self._block(s, axes, block, coefficients, out[(..., *slices(block, self.region))])
 
     def _block(
@@ -117,13 +111,15 @@ class _MatrixPoints(_Points):
         )
 
 
-class _GridPoints(_Points):
+class GridPoints(_Points):
+    """Stored coordinates, (D, *region) in float64."""
+
     source = codes.GRID
 
     def __init__(self, s: Settings, region: Region, grid: Array) -> None:
         self._grid, self.held = grid, grid.nbytes
         super().__init__(s, region)
-        self.held += self.per_channel
+        self.held += self.per_channel  # A block's coordinates are copied.
 
     def _part(self, block: Region) -> Array:
         return self._grid[(..., *slices(block, self.region))]
@@ -157,6 +153,9 @@ class Affine(Geometry):
     def steps(self) -> list[float]:
         return np.abs(self.matrix[:, :-1]).sum(0).tolist()
 
+    def record(self) -> dict[str, Any]:
+        return {"matrix": self.matrix.tolist()}
+
     def least(self, s: Settings) -> int:
         box = tuple((range(min(2 * (a.reach + a.halo) + 8, a.size)),) for a in s.axes)
         return s.box_bytes(box) + min(math.prod(shape_of(box)), 4 ** len(box)) * _BLOCK_BYTES
@@ -180,18 +179,21 @@ class Displaced(Affine):
     """Point i lies at ``matrix @ (i, 1) + vectors @ u``, and u is the field there.
 
     The field is (*spatial, D). With a lookup, u is its linear interpolation at
-    ``lookup @ (i, 1)``, and zero further than `margin` outside it.
+    ``lookup @ (i, 1)``.
     """
 
     vectors: Array
     size: list[int]  # of the field
     stored: np.dtype[Any]
-    lookup: Array | None = None
-    margin: float = codes.NO_WINDOW
+    lookup: Array | None
+
+    def record(self) -> dict[str, Any]:
+        lookup = None if self.lookup is None else self.lookup.tolist()
+        return super().record() | {"vectors": self.vectors.tolist(), "lookup": lookup}
 
     def _upsampling(self, lookup: Array, room: int) -> Job:
         ndim = len(self.size)
-        options = [1] * ndim, [codes.REPLICATE] * ndim, self.margin, 0.0, [0] * ndim, False
+        options = [1] * ndim, [codes.REPLICATE] * ndim, codes.NO_WINDOW, 0.0, [0] * ndim, False
         return Job(
             Settings(self.size, *options, self.stored, np.dtype(float)), Affine(lookup), room
         )
@@ -230,7 +232,7 @@ class Displaced(Affine):
                             if weight == 1
                             else np.multiply(component, weight, dtype=float)
                         )
-        return _GridPoints(s, region, grid)
+        return GridPoints(s, region, grid)
 
     def least(self, s: Settings) -> int:
         own = super().least(s) + 4 ** len(self.size) * (self._point_bytes() + _BLOCK_BYTES)

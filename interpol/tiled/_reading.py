@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import mmap
 import os
 from dataclasses import dataclass
@@ -14,13 +15,18 @@ import numpy.typing as npt
 import torch
 import zarr
 from dask.base import tokenize
+from zarr.buffer.cpu import NDBuffer
+from zarr.storage import LocalStore, MemoryStore
 
-from interpol.tiled._boxes import Box, Region, shape_of, slices
+from interpol.tiled._boxes import Box, Region, blocks, shape_of, slices
 
 Array = npt.NDArray[Any]
 
 # The attribute of a Zarr array under which `to_zarr` keeps its record.
 RECORD = "interpol"
+# Zarr decodes the chunks of one request at once, each on a thread and in a buffer of its own. So a
+# task asks for these many bytes of chunks at a time, or for one; for more where latency counts.
+_LOCAL_REQUEST, _REMOTE_REQUEST = 1 << 18, 1 << 25
 
 
 @dataclass(frozen=True)
@@ -107,10 +113,10 @@ def as_source(name: str, argument: str, value: Any) -> Any:
     return value
 
 
-def folder_of(array: zarr.Array) -> Path | None:
+def folder_of(array: Any) -> Path | None:
     """Where a local array lies."""
-    local = isinstance(array.store, zarr.storage.LocalStore)
-    return (array.store.root / array.path).resolve() if local else None  # type: ignore[attr-defined]
+    local = isinstance(array.store, LocalStore)
+    return (array.store.root / array.path).resolve() if local else None
 
 
 def identity(array: Any) -> dict[str, Any]:
@@ -127,42 +133,52 @@ def identity(array: Any) -> dict[str, Any]:
         header = folder / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
         return known | {"zarr": str(folder), "modified": header.stat().st_mtime_ns}
     digest = hashlib.sha256()
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    for part in np.nditer(array, flags, [["readonly", "contig"]], order="C", buffersize=1 << 20):  # type: ignore[list-item]
-        digest.update(part.view(np.uint8))  # type: ignore[attr-defined]
+    for block in blocks(tuple(map(range, array.shape)), 1 << 20):
+        digest.update(array[slices(block)].tobytes())
     return known | {"sha256": digest.hexdigest()}
 
 
-def _bad_chunk(array: zarr.Array, region: Region) -> str:
+def _failure(array: Any, indices: Region, error: Exception) -> OSError:
     """Zarr's errors do not say which chunk failed, so each is tried alone."""
-    step = array.shards or array.chunks
-    spans = [range(r.start // n, (r.stop - 1) // n + 1) for r, n in zip(region, step, strict=True)]
-    for index in itertools.product(*spans):
+    what, sizes = "a chunk", array.chunks
+    for index in itertools.product(*indices):
+        first = [i * n for i, n in zip(index, sizes, strict=True)]
         try:
-            array[tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, step, strict=True))]
+            array[tuple(first)]
         except Exception:
-            return f"chunk {array.metadata.encode_chunk_key(index)}"
-    return f"the region {[(r.start, r.stop) for r in region]}"
+            file = tuple(i // n for i, n in zip(first, array.shards or sizes, strict=True))
+            what = f"chunk {array.metadata.encode_chunk_key(file)}"
+            break
+    return OSError(f"cannot read {what} of {folder_of(array) or array.store_path}: {error}")
 
 
-def _read_region(array: Any, region: Region) -> Array:
-    try:
-        return array[slices(region)]
-    except MemoryError:
-        raise
-    except Exception as error:  # Each codec has its own kind of error.
-        if not isinstance(array, zarr.Array):
+def _read_zarr(array: Any, region: Region, out: Array) -> None:
+    sizes, local = array.chunks, isinstance(array.store, (LocalStore, MemoryStore))
+    most = (_LOCAL_REQUEST if local else _REMOTE_REQUEST) // (math.prod(sizes) * out.itemsize)
+    touched = (range(r.start // n, -(-r.stop // n)) for r, n in zip(region, sizes, strict=True))
+    for indices in blocks(tuple(touched), most):
+        part = tuple(
+            range(max(i.start * n, r.start), min(i.stop * n, r.stop))
+            for i, n, r in zip(indices, sizes, region, strict=True)
+        )
+        try:
+            array.get_basic_selection(slices(part), out=NDBuffer(out[slices(part, region)]))
+        except MemoryError:
             raise
-        where = folder_of(array) or array.store_path
-        raise OSError(f"cannot read {_bad_chunk(array, region)} of {where}: {error}") from error
+        except Exception as error:  # Each codec has its own kind of error.
+            raise _failure(array, indices, error) from error
 
 
 def read(array: Any, box: Box) -> Array:
     """The box's samples. The result may be a view of the array."""
-    if all(len(spans) == 1 for spans in box):
-        return _read_region(array, tuple(spans[0] for spans in box))
+    chunked = isinstance(array, zarr.Array)
+    if not chunked and all(len(spans) == 1 for spans in box):
+        return array[slices(tuple(spans[0] for spans in box))]
     out = np.empty(shape_of(box), array.dtype)
     places = [[slice(len(spans[0])), slice(len(spans[0]), None)][: len(spans)] for spans in box]
     for region, place in zip(itertools.product(*box), itertools.product(*places), strict=True):
-        out[place] = _read_region(array, region)
+        if chunked:
+            _read_zarr(array, region, out[place])
+        else:
+            out[place] = array[slices(region)]
     return out

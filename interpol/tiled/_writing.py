@@ -9,9 +9,9 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.array as da
 import dask.threaded
@@ -21,6 +21,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 from tqdm.auto import tqdm
+from zarr.codecs import BloscCodec
 
 from interpol.tiled._boxes import Region, slices
 from interpol.tiled._graph import arguments_of, spans_of, tiles
@@ -29,6 +30,8 @@ from interpol.tiled._reading import RECORD, Array
 # The layout of the record, in docs/tiled.md. Every later release reads every earlier format.
 FORMAT = 1
 _PARTIAL = "*.partial"
+
+ZarrArray: TypeAlias = "zarr.Array[Any]"
 
 
 def _chunk_shape(array: da.Array) -> tuple[int, ...]:
@@ -58,10 +61,9 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str
             yield f"{key} was {was} and is now {now}"
 
 
-def _reopen(path: Path, arguments: dict[str, Any]) -> zarr.Array:
+def _reopen(path: Path, arguments: dict[str, Any]) -> ZarrArray:
     try:
-        out = zarr.open_array(path, mode="r+")
-        record: Any = out.attrs[RECORD]
+        record: Any = zarr.open_array(path, mode="r").attrs[RECORD]
         version = record["format"]
     except (KeyError, TypeError, ValueError, FileNotFoundError, NotADirectoryError) as error:
         raise FileExistsError(
@@ -74,10 +76,10 @@ def _reopen(path: Path, arguments: dict[str, Any]) -> zarr.Array:
             f"{path} was started with other arguments: {'; '.join(changes)}. "
             "Repeat those to resume it, or remove it to start again"
         )
-    return out
+    return zarr.open_array(path, mode="r+")
 
 
-def _open(path: Path, array: da.Array, attributes: dict[str, Any]) -> zarr.Array:
+def _open(path: Path, array: da.Array, attributes: dict[str, Any]) -> ZarrArray:
     chunks = _chunk_shape(array)
     arguments = arguments_of(array) | {
         "shape": list(array.shape),
@@ -87,25 +89,25 @@ def _open(path: Path, array: da.Array, attributes: dict[str, Any]) -> zarr.Array
     # A run that was killed as it began leaves an empty folder, or half a header.
     if path.exists() and not (path.is_dir() and all(p.match(_PARTIAL) for p in path.iterdir())):
         return _reopen(path, arguments)
-    record = {"format": FORMAT, "finished": False, "arguments": arguments}
+    record: Any = {"format": FORMAT, "finished": False, "arguments": arguments}
     return zarr.create_array(
         path,
         shape=array.shape,
         dtype=array.dtype,
         chunks=chunks,
-        compressors=zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"),
+        compressors=BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"),
         attributes={**attributes, RECORD: record},
         zarr_format=3,
     )
 
 
-def _mark(out: zarr.Array, finished: bool) -> None:
+def _mark(out: ZarrArray, finished: bool) -> None:
     record: Any = out.attrs[RECORD]
     if record["finished"] != finished:
         out.attrs[RECORD] = record | {"finished": finished}
 
 
-def _missing(path: Path, out: zarr.Array, array: da.Array) -> dict[tuple[int, ...], Region]:
+def _missing(path: Path, out: ZarrArray, array: da.Array) -> dict[tuple[int, ...], Region]:
     def is_written(index: tuple[int, ...]) -> bool:
         file = path / out.metadata.encode_chunk_key(index)
         return file.is_file() and file.stat().st_size > 0  # A power cut can leave it empty.
@@ -155,8 +157,11 @@ def _on_cluster(graph: Any, keys: set[Any], scheduler: Any, done: Callable[[], A
         futures = client.get(graph, sorted(keys), sync=False)
         stack.callback(client.cancel, futures)
         for future in distributed.as_completed(futures, loop=client.loop):
-            if future.status != "finished":
+            try:
                 future.result()
+            except (distributed.KilledWorker, CancelledError) as error:
+                message = f"the cluster gave up, and the finished tiles are kept: {error}"
+                raise OSError(message) from error
             done()
 
 
@@ -173,7 +178,7 @@ def to_zarr(
     workers: int | None = None,
     scheduler: Any = None,
     progress: bool = False,
-) -> zarr.Array:
+) -> ZarrArray:
     """Computes a Dask array into a Zarr folder, and returns that, opened for reading.
 
     The same call again computes only the tiles that are missing. One with other arguments is
@@ -207,11 +212,12 @@ def to_zarr(
             _mark(out, False)
 
     name = f"write-{tokenize(array.name, str(folder))}"
-    layer = {
+    layer: Any = {
         (name, *i): Task((name, *i), _write, folder, region, TaskRef((array.name, *i)))
         for i, region in missing.items()
     }
-    graph = HighLevelGraph.from_collections(name, layer, [array]).cull(set(layer))
+    graph = HighLevelGraph.from_collections(name, layer, [array])  # type: ignore[list-item]
+    graph = graph.cull(set(layer))
     total = array.npartitions
     with tqdm(total=total, initial=total - len(layer), unit="tile", disable=not progress) as bar:
         if layer and scheduler is not None:
