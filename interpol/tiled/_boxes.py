@@ -92,9 +92,6 @@ class Axis(NamedTuple):
         margin = self.margin if self.margin >= 0 else self.reach
         return high < -margin or low > self.size - 1 + margin
 
-    def crosses_window(self, low: float, high: float) -> bool:
-        return self.margin >= 0 and (low < 0 or high > self.size - 1)
-
     def cover(self, low: float, high: float) -> tuple[tuple[range, ...], int]:
         """The box of the points from low to high, and its origin. See Note [Boxes]."""
         n, pad = self.size, self.reach + self.halo

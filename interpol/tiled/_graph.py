@@ -6,6 +6,7 @@ beforehand, and each is a task.
 """
 
 import bisect
+import hashlib
 import itertools
 import json
 from collections.abc import Iterator
@@ -13,7 +14,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
@@ -132,7 +132,9 @@ class _Builder:
 
 def lazy(job: Job, source: Any, field: Any, chunks: Chunks, arguments: dict[str, Any]) -> da.Array:
     """The arguments, in JSON's types, determine the result. They name it, and stay with it."""
-    token = tokenize(json.dumps(arguments, sort_keys=True), chunks)
+    # Outputs may store the name, and Dask's own tokens change between its releases.
+    text = json.dumps([arguments, chunks], sort_keys=True, default=int)
+    token = hashlib.sha256(text.encode()).hexdigest()[:32]
     name, builder = f"{arguments['operator']}-{token}", _Builder(token, job, source, field)
     tasks = list(builder.tasks(name, spans_of(chunks)))
     graph = builder.graph(name, tasks, [builder.source, builder.field])

@@ -73,7 +73,7 @@ class Settings:
         stored, real = self.stored.itemsize, 0 if self.labels else self.real.itemsize
         each = stored + max(stored, real)
         if max(self.filters) > 1:
-            copies = len(box) + 3 if self._fills(box) else 2
+            copies = len(box) + 4 if self._fills(box) else 2
             each = max(each, copies * real + (stored if self.stored.kind == "c" else 0))
         return math.prod(shape_of(box)) * (each + (real + 1 if self.masks else 0))
 

@@ -56,6 +56,22 @@ class _Points(Piece):
     def coords(self, block: Region, origin: Array, dtype: torch.dtype) -> Tensor:
         """The engine's coordinates, less the origin, which is subtracted in float64."""
 
+    @abc.abstractmethod
+    def terms(self, block: Region, d: int) -> tuple[Array | float, Array]:
+        """Two terms that broadcast, and sum to coordinate d."""
+
+    def _outside(self, s: Settings, block: Region, extents: Extents) -> Array | None:
+        """The points beyond the window, found in float64."""
+        below, above = (np.less, np.greater) if s.physical else (np.less_equal, np.greater_equal)
+        outside = None
+        for d, (n, (low, high)) in enumerate(zip(s.size, extents, strict=True)):
+            sides = [(below, -s.margin)] * (low < 0) + [(above, n - 1 + s.margin)] * (high > n - 1)
+            for compare, limit in sides:
+                first, second = self.terms(block, d)
+                beyond = compare(second, limit - first)
+                outside = beyond if outside is None else outside | beyond
+        return outside
+
     def sample(self, s: Settings, coefficients: Array, out: Array) -> None:
         # Each block has a box of its own within the piece's, so its coordinates are small.
         sizes = coefficients.shape[1:]
@@ -67,27 +83,32 @@ class _Points(Piece):
         self, s: Settings, axes: list[Axis], block: Region, coefficients: Array, out: Array
     ) -> None:
         extents, finite = self.extents(s, block)
-        extents = _less(extents, self.origin)
-        if finite and _misses(axes, extents):
+        if finite and _misses(s.axes, extents):
             s.store_fill(out)
             return
-        box, origin = _cover(axes, extents)
+        box, origin = _cover(axes, _less(extents, self.origin))
+        origin = [a + b for a, b in zip(self.origin, origin, strict=True)]
         image = torch.from_numpy(read(coefficients, ((range(len(coefficients)),), *box)))
-        # Where the result jumps, rounding must not choose the side.
-        jumps = s.labels or 0 in s.order or not math.isfinite(s.fill)
-        jumps |= any(axis.crosses_window(*e) for axis, e in zip(axes, extents, strict=True))
+        # Where the result jumps, float32's rounding must not choose the side.
+        jumps = s.labels or 0 in s.order or not (finite and math.isfinite(s.fill))
         far = max(max(-low, high) for low, high in _less(extents, origin)) > _FLOAT32_REACH
         real = torch.float64 if jumps or far else s.real
-        if not s.labels and max(s.order) > 1 and image.numel() <= 3 * out.size:
-            image = image.to(real)  # The engine's fastest loops have one type.
-        coords = self.coords(block, np.add(self.origin, origin, dtype=float), real)
+        coords = self.coords(block, np.array(origin, float), real)
         o = s.options(torch_dtype(coefficients.dtype))._replace(source=self.source)
         if self.source == codes.MATRIX:
             o = o._replace(lattice=[len(span) for span in block])
         if s.labels:
-            s.store(points.vote(image, coords, None, o), out)
+            values = points.vote(image, coords, None, o)
+        elif real == torch.float32 and s.margin >= 0:
+            # The window is such a jump. The engine's, a little wider, only saves work.
+            values = points.gather(image, coords, None, None, o._replace(margin=s.margin + 0.01))
+            if (outside := self._outside(s, block, extents)) is not None:
+                np.copyto(values.numpy(), s.fill, where=outside)
         else:
-            s.store(points.gather(image, coords, None, None, o), out)
+            if max(s.order) > 1 and image.numel() <= 3 * out.size:
+                image = image.to(real)  # The engine's fastest loops have one type.
+            values = points.gather(image, coords, None, None, o)
+        s.store(values, out)
 
 
 class _MatrixPoints(_Points):
@@ -109,6 +130,12 @@ class _MatrixPoints(_Points):
         return torch.tensor(
             np.column_stack([self._linear, self._first(block) - origin]), dtype=dtype
         )
+
+    def terms(self, block: Region, d: int) -> tuple[Array | float, Array]:
+        *rows, ramp = np.ix_(
+            *(m * np.arange(len(r)) for m, r in zip(self._linear[d], block, strict=True))
+        )
+        return sum(rows, self._first(block)[d]), ramp
 
 
 class GridPoints(_Points):
@@ -139,6 +166,9 @@ class GridPoints(_Points):
     def coords(self, block: Region, origin: Array, dtype: torch.dtype) -> Tensor:
         grid = torch.from_numpy(self._part(block)).movedim(0, -1)
         return (grid - torch.from_numpy(origin)).to(dtype)
+
+    def terms(self, block: Region, d: int) -> tuple[Array | float, Array]:
+        return 0.0, self._part(block)[d]
 
 
 @dataclass(frozen=True)

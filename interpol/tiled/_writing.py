@@ -8,6 +8,7 @@ import contextlib
 import json
 import operator
 import os
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any, TypeAlias
 import dask.array as da
 import dask.threaded
 import zarr
-from dask.base import get_scheduler, tokenize
+from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
@@ -162,6 +163,7 @@ def _on_cluster(graph: Any, keys: set[Any], scheduler: Any, done: Callable[[], A
             except (distributed.KilledWorker, CancelledError) as error:
                 message = f"the cluster gave up, and the finished tiles are kept: {error}"
                 raise OSError(message) from error
+            future.release()  # Or the loss of its worker would write the tile again.
             done()
 
 
@@ -211,7 +213,7 @@ def to_zarr(
         if missing:
             _mark(out, False)
 
-    name = f"write-{tokenize(array.name, str(folder))}"
+    name = f"write-{uuid.uuid4().hex}"
     layer: Any = {
         (name, *i): Task((name, *i), _write, folder, region, TaskRef((array.name, *i)))
         for i, region in missing.items()

@@ -146,6 +146,16 @@ def test_ties_at_every_place_in_the_extension(bound, size):
     assert_close(ours, whole(interpol.affine_pull, source, matrix, **options), 0)
 
 
+@pytest.mark.parametrize("edge", [-0.05, 199.05])
+def test_the_window_is_as_sharp_as_float64(edge):
+    source, x = 1 + noise(200) ** 2, edge + 1e-9 * np.arange(-2.5, 3)
+    for ours in (
+        tiled.affine_pull(source, [[1e-9, x[0]]], [6]),
+        tiled.warp(source, (x - np.arange(6))[:, None]),
+    ):
+        assert (ours.compute() > 0).tolist() == [edge > 0] * 3 + [edge < 0] * 3
+
+
 @pytest.mark.parametrize("anchor", "cefl")
 @pytest.mark.parametrize("factor", [0.0, 0.37])
 def test_a_tile_has_the_positions_of_the_whole(anchor, factor):

@@ -284,6 +284,11 @@ def test_a_cluster_that_loses_a_worker(source, tmp_path):
         assert cli.main([*command, f"{tmp_path}/near.zarr", "--workers", "1"]) == 0
         assert files(tmp_path / "far.zarr") == files(tmp_path / "near.zarr")
 
-        (tmp_path / "in.zarr/c/2/3").write_bytes(b"damaged")
+        chunk = tmp_path / "in.zarr/c/2/3"
+        good = chunk.read_bytes()
+        chunk.write_bytes(b"damaged")
         with pytest.raises(OSError, match="cannot read chunk c/2/3"):
             tiled.to_zarr(warped(source), tmp_path / "bad.zarr", scheduler=cluster)
+        chunk.write_bytes(good)
+        mended = tiled.to_zarr(warped(source), tmp_path / "bad.zarr")
+        np.testing.assert_array_equal(mended[:], expected)
