@@ -1,21 +1,26 @@
 """Warps a photograph and a brain, undoes a warp by gradient descent, and draws the results.
+Then registers two scans and a stereo pair with the `interpol` command.
 
 The photograph, of Eileen Collins, is NASA's and comes with scikit-image. The brain is the ICBM
-152 template of the Montreal Neurological Institute, and comes with nilearn.
+152 template of the Montreal Neurological Institute, and comes with nilearn. The stereo pair is
+from the Middlebury 2014 data of Scharstein and others, and comes with scikit-image.
 """
 
 import statistics
 import sys
 import timeit
+from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 from nilearn.datasets import load_mni152_template
-from skimage.data import astronaut
+from skimage.data import astronaut, stereo_motorcycle
 from torch import Tensor
 
 import interpol
+from interpol import cli, fields, io
 
 
 def deformation(control: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -57,6 +62,47 @@ def undo(warped: Tensor, original: Tensor) -> Tensor:
     return interpol.grid_pull(warped, grid, "cubic", "dct2", True, prefilter=True)
 
 
+def run(*arguments: object) -> None:
+    words = [str(argument) for argument in arguments]
+    print("$ interpol", *words, flush=True)
+    if cli.main(words):
+        sys.exit(1)
+
+
+def register_scans(folder: Path) -> None:
+    """The template, and a deformed copy that is scanned obliquely, in thicker slices."""
+    fixed, moving = folder / "template.nii.gz", folder / "scan.nii.gz"
+    load_mni152_template(resolution=2).to_filename(fixed)
+    template = io.read_image(fixed)
+    geometry = template.geometry
+    vectors = fields.from_bspline(7 * torch.randn(9, 9, 9, 3), geometry.shape).movedim(-1, 0)
+    cos, sin = np.cos(0.25), np.sin(0.25)
+    tilt = [[1, 0, 0, 4], [0, cos, -sin, -6], [0, sin, cos, 8]]
+    truth = io.Transform(tilt, io.Image(vectors, geometry))
+    thick = geometry.resized(spacing=(3, 1.8, 1.8))
+    turn = [[cos, -sin, 0, 0], [sin, cos, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    oblique = io.Geometry.from_matrix(thick.shape, turn @ thick.matrix)
+    io.write_image(io.resample(template, oblique, truth, "cubic"), moving)
+
+    run("register", fixed, moving, "-o", folder / "brain")
+    points = geometry.to_physical((template.data > template.data.max() / 2).nonzero()[::50])
+    found = io.read_transform(folder / "brain" / "transform.nii.gz").to_moving(points)
+    before, after = ((truth.to_moving(p) - points).norm(dim=1).mean() for p in (points, found))
+    print(f"Registration took the mean error in the brain from {before:.1f} to {after:.2f} mm")
+
+
+def register_stereo(folder: Path) -> None:
+    *pictures, disparity = stereo_motorcycle()
+    files = folder / "left.png", folder / "right.png"
+    for picture, file in zip(pictures, files, strict=True):
+        io.write_image(io.Image(picture.transpose(2, 0, 1), io.Geometry(disparity.shape)), file)
+    run("register", *files, "-o", folder / "stereo")
+    known = np.isfinite(disparity)
+    x, y = io.read_image(folder / "stereo" / "transform.nii.gz").data.numpy()[:, known]
+    before, after = disparity[known].mean(), np.hypot(x + disparity[known], y).mean()
+    print(f"Registration took the mean error in disparity from {before:.1f} to {after:.1f} pixels")
+
+
 def main(path: str) -> None:
     torch.manual_seed(0)
     print(f"Back end: {interpol.backend.info().active['cpu']}, {torch.get_num_threads()} threads")
@@ -90,6 +136,11 @@ def main(path: str) -> None:
         axes.set_axis_off()
     figure.savefig(path)
     print(f"Wrote {path}")
+
+    folder = Path(path).with_suffix("")
+    folder.mkdir(exist_ok=True)
+    register_scans(folder)
+    register_stereo(folder)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,68 @@
+"""Runs elastix or ANTs on the images in a folder, and leaves the field and the time there.
+
+Arguments: the peer, the folder, the voxel size and the number of threads. Peers are also looked
+for in build/registration-peers, or the folder that INTERPOL_PEERS names, since antspyx pins
+older versions of common packages.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+
+def elastix(fixed, moving, mm, threads):
+    """Its default affine and B-spline parameter maps."""
+    import itk
+
+    images = [itk.image_from_array(array) for array in (fixed, moving)]
+    for image in images:
+        image.SetSpacing([mm] * 3)
+    parameters = itk.ParameterObject.New()
+    for name in "affine", "bspline":
+        stage = parameters.GetDefaultParameterMap(name)
+        stage["WriteResultImage"] = ["false"]
+        parameters.AddParameterMap(stage)
+    method = itk.ElastixRegistrationMethod.New(*images, parameter_object=parameters)
+    method.SetNumberOfThreads(threads)
+    start = time.perf_counter()
+    method.Update()
+    seconds = time.perf_counter() - start
+    field = itk.transformix_deformation_field(images[1], method.GetTransformParameterObject())
+    return itk.array_from_image(field)[..., ::-1] / mm, seconds
+
+
+def ants(fixed, moving, mm, threads):
+    """Affine, then SyN with correlation."""
+    import ants
+
+    images = [ants.from_numpy(array, spacing=(mm,) * 3) for array in (fixed, moving)]
+    start = time.perf_counter()
+    options = {"syn_metric": "CC", "syn_sampling": 2, "outprefix": "./ants"}
+    found = ants.registration(*images, "SyN", **options)
+    seconds = time.perf_counter() - start
+    path = ants.apply_transforms(*images, found["fwdtransforms"], compose="./whole")
+    return ants.image_read(path).numpy() / mm, seconds
+
+
+def main(name, folder, mm, threads):
+    default = Path(__file__).parents[1] / "build" / "registration-peers"
+    sys.path.insert(0, str(Path(os.environ.get("INTERPOL_PEERS", default)).absolute()))
+    os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = threads
+    os.chdir(folder)
+    import numpy as np
+
+    try:
+        run = {"elastix": elastix, "ants": ants}[name]
+        displacement, seconds = run(*np.load("images.npy"), float(mm), int(threads))
+    except ModuleNotFoundError as error:
+        outcome = {"missing": error.name}
+    else:
+        np.save("displacement.npy", displacement.astype(np.float32))
+        outcome = {"seconds": seconds}
+    Path("outcome.json").write_text(json.dumps(outcome))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

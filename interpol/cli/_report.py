@@ -1,0 +1,122 @@
+"""Draws what a registration did."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from interpol import fields, io
+from interpol.api import identity_grid
+from interpol.io._files import require, whole
+from interpol.io._image import lifted
+from interpol.registration import Level, Registration
+from interpol.registration._inputs import grey
+
+_TITLES = "Before", "After", "Deformed grid", "Jacobian determinant"
+
+
+class View(NamedTuple):
+    cut: Callable[[Tensor], NDArray[Any]]
+    axes: tuple[int, int]  # The array's axes that run down and across.
+    aspect: float
+    height: float  # Over the width.
+
+
+def _view(geometry: io.Geometry, down: int, across: int, flips: list[int]) -> View:
+    def cut(volume: Tensor) -> NDArray[Any]:
+        moved = volume.movedim((down, across), (0, 1))
+        return moved[(..., *(n // 2 for n in moved.shape[2:]))].flip(flips).cpu().numpy()
+
+    aspect = geometry.spacing[down] / geometry.spacing[across]
+    return View(cut, (down, across), aspect, aspect * geometry.shape[down] / geometry.shape[across])
+
+
+def _views(geometry: io.Geometry) -> list[View]:
+    """A picture as it is stored. Of a volume, the middle slices, as a radiologist sees them."""
+    long = [d for d, n in enumerate(geometry.shape) if n > 1]
+    if len(long) == 2:
+        return [_view(geometry, long[0], long[1], [])]
+    direction, nearest = geometry.direction, []
+    for row in np.abs(direction):
+        nearest.append(max((d for d in long if d not in nearest), key=row.__getitem__))
+    views = []
+    for down, across, sign in (1, 0, 1), (2, 0, -1), (2, 1, -1):
+        signs = sign * direction[down, nearest[down]], direction[across, nearest[across]]
+        flips = [i for i in (0, 1) if signs[i] < 0]
+        views.append(_view(geometry, nearest[down], nearest[across], flips))
+    return views
+
+
+def _shades(image: io.Image) -> io.Image:
+    """Grey, from 0 to 1."""
+    values = grey(image, "an image")
+    known = values[values.isfinite()]
+    low, high = np.quantile(known[:: len(known) // 200_000 | 1].cpu().numpy(), [0.002, 0.998])
+    low, high = (low, high) if low < high else (float(known.min()), float(known.max()))
+    return io.Image(((values - low) / (high - low)).nan_to_num().clamp(0, 1), image.geometry)
+
+
+def _draw_grid(axes: Any, view: View, grid: Tensor, geometry: io.Geometry, scale: float) -> None:
+    """Lines that were straight in the moving image's space."""
+    step = scale * max(geometry.spacing * geometry.shape) / 24
+    for d in view.axes:
+        lines = view.cut(grid[..., d]) * (geometry.spacing[d] / step)
+        levels = np.arange(math.floor(lines.min()), lines.max()) + 0.5
+        if len(levels) > 1:
+            axes.contour(lines, levels, colors="gold", linewidths=0.7, linestyles="solid")
+
+
+def _draw_losses(axes: Any, history: list[Level]) -> None:
+    first, colours = 0, dict.fromkeys(level.model for level in history)
+    for level in history:
+        steps, colour = range(first, first + len(level.losses)), list(colours).index(level.model)
+        label = level.model if level is next(h for h in history if h.model == level.model) else None
+        axes.plot(steps, level.losses, f"C{colour}", marker=".", markersize=3, label=label)
+        axes.axvline(first - 0.5, color="0.85", linewidth=0.8)
+        first = steps.stop
+    axes.set(xlabel="Step. Each level, from coarse to fine, has a loss of its own", ylabel="Loss")
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def write_report(path: Path, fixed: io.Image, moving: io.Image, result: Registration) -> None:
+    """Overlays before and after, the deformed grid, the Jacobian and the losses."""
+    geometry, transform = lifted(fixed.geometry, result.transform.ndim), result.transform
+    target, source = _shades(fixed).data.reshape(geometry.shape), _shades(moving)
+    before, after = (io.resample(source, geometry, t).data for t in (None, transform))
+    grid = transform.grid(geometry, geometry)
+    volume = fields.jacobian_determinant(grid - identity_grid(list(geometry.shape)))
+    scale = abs(np.linalg.det(transform.matrix)) ** (1 / sum(n > 1 for n in geometry.shape))
+    views = _views(geometry)
+
+    heights = [3.4 * min(max(view.height, 0.3), 1.6) for view in views]
+    figure = require("matplotlib.figure").Figure((14.5, sum(heights) + 2.8), layout="constrained")
+    top, bottom = figure.subfigures(2, height_ratios=[sum(heights) + 0.8, 2])
+    rows = top.subplots(len(views), 4, squeeze=False, height_ratios=heights)
+    spread = max(float(np.abs(np.log(view.cut(volume).clip(0.25, 4))).max()) for view in views)
+    limit = math.exp(max(spread, 0.1))
+    norm = require("matplotlib.colors").LogNorm(1 / limit, limit)
+    palette = require("matplotlib").colormaps["RdBu_r"].with_extremes(bad="lime")
+    for row, view in zip(rows, views, strict=True):
+        for axes, image in zip(row, (before, after), strict=False):
+            colours = np.stack([view.cut(v) for v in (target, image, target)], -1)
+            axes.imshow(colours.clip(0, 1), aspect=view.aspect)
+        row[2].imshow(view.cut(after), "gray", vmin=0, vmax=1.4, aspect=view.aspect)
+        _draw_grid(row[2], view, grid, geometry, scale)
+        shown = row[3].imshow(view.cut(volume), palette, norm, aspect=view.aspect)
+        for axes in row:
+            axes.set(xticks=[], yticks=[])
+    for axes, title in zip(rows[0], _TITLES, strict=True):
+        axes.set_title(title)
+    ticks = [1 / limit, 1, limit]
+    top.colorbar(shown, ax=rows[:, 3], ticks=ticks, format="%.2f", shrink=0.8).minorticks_off()
+    top.suptitle(
+        "Fixed in magenta, moving in green: grey where they agree. "
+        f"Jacobian {volume.min():.2f} to {volume.max():.2f}, {(volume <= 0).sum()} folded voxels."
+    )
+    _draw_losses(bottom.subplots(), result.history)
+    with whole(path) as partial:
+        figure.savefig(partial, dpi=100)

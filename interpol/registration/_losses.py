@@ -1,0 +1,188 @@
+"""How unlike two images are."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from interpol._backends.options import real_dtype
+from interpol._engine import separable
+from interpol.api import grid_push
+
+Bound = Callable[[Tensor], Tensor]
+
+
+def _tiny(like: Tensor) -> float:
+    """A divisor for 0 / 0, whose square still fits."""
+    return float(torch.finfo(like.dtype).tiny) ** 0.25
+
+
+class Loss(nn.Module):
+    def forward(self, warped: Tensor, fixed: Tensor, mask: Tensor | None = None) -> Tensor:
+        """A scalar, from two images ``(N, C, *spatial)`` and weights that broadcast to them."""
+        name = type(self).__name__
+        if warped.shape != fixed.shape or fixed.dim() < 3 or not fixed.numel():
+            raise ValueError(
+                f"{name}: the images must have one non-empty shape (N, C, *spatial), "
+                f"got {list(warped.shape)} and {list(fixed.shape)}"
+            )
+        real = real_dtype([warped.dtype, fixed.dtype])
+        warped, fixed = warped.to(real), fixed.to(real)
+        if mask is not None:
+            sizes = zip(mask.shape[::-1], fixed.shape[::-1], strict=False)
+            if mask.dim() > fixed.dim() or any(m not in (1, n) for m, n in sizes):
+                raise ValueError(
+                    f"{name}: mask must broadcast to {list(fixed.shape)}, got {list(mask.shape)}"
+                )
+            # A weight of 0 alone would let a NaN through.
+            mask = mask.to(real).expand_as(fixed)
+            warped, fixed = warped.where(mask != 0, 0), fixed.where(mask != 0, 0)
+        return self._against(fixed, mask)(warped)
+
+    def _against(self, fixed: Tensor, mask: Tensor | None) -> Bound:
+        """The loss as a function of the warped image, with the rest of the work done once."""
+        raise NotImplementedError
+
+
+def _shares(mask: Tensor) -> Tensor:
+    return mask / mask.sum().clamp(min=_tiny(mask))
+
+
+class MeanSquaredError(Loss):
+    """For images with the same intensities. Called as ``loss(warped, fixed, mask=None)``."""
+
+    def _against(self, fixed: Tensor, mask: Tensor | None) -> Bound:
+        if mask is None:
+            return lambda warped: nn.functional.mse_loss(warped, fixed)
+        shares = _shares(mask)
+        return lambda warped: ((warped - fixed).square() * shares).sum()
+
+
+def _window_table(
+    device: torch.device, size: int, window: int, stride: int, dtype: torch.dtype
+) -> separable.Table:
+    """Means over windows, which are cut at the edge."""
+    centres = torch.arange((size - 1) % stride // 2, size, stride, device=device)
+    taps = centres[:, None] + torch.arange(window, device=device) - window // 2
+    inside = (taps >= 0) & (taps < size)
+    return separable.Table(taps.where(inside, -1), inside.to(dtype) / inside.sum(1, keepdim=True))
+
+
+class LocalCorrelation(Loss):
+    """One minus the mean squared correlation in small windows.
+
+    It ignores a smooth change of gain and offset, and the sign of the contrast. Called as
+    ``loss(warped, fixed, mask=None)``.
+
+    Args:
+        window: the window's width in voxels, odd; one, or one for each axis.
+        stride: the step between windows; one, or one for each axis.
+        eps: added to each variance. The default suits intensities of about 0 to 1.
+    """
+
+    def __init__(
+        self, window: int | Sequence[int] = 9, stride: int | Sequence[int] = 1, eps: float = 1e-5
+    ) -> None:
+        super().__init__()
+        self.window, self.stride = (
+            [v] if isinstance(v, int) else list(v) for v in (window, stride)
+        )
+        self.eps = eps
+        if any(n < 1 or n % 2 == 0 for n in self.window) or min(self.stride) < 1 or not eps > 0:
+            raise ValueError(
+                "LocalCorrelation: window must be odd, and stride and eps positive, "
+                f"got {window}, {stride} and {eps}"
+            )
+
+    def extra_repr(self) -> str:
+        return f"window={self.window}, stride={self.stride}, eps={self.eps}"
+
+    def _against(self, fixed: Tensor, mask: Tensor | None) -> Bound:
+        dims = list(range(2 - fixed.dim(), 0))
+        windows, strides = ((v + v[-1:] * len(dims)) for v in (self.window, self.stride))
+        tables = [
+            separable.remembered(_window_table, fixed.device, n, window, stride, fixed.dtype)
+            for n, window, stride in zip(fixed.shape[2:], windows, strides, strict=False)
+        ]
+
+        def box(image: Tensor) -> Tensor:
+            return separable.apply_axes(image, tables, dims, [], image.dtype)
+
+        def weighted(image: Tensor) -> Tensor:
+            return image if mask is None else image * mask
+
+        count = None if mask is None else box(mask)
+        scale = None if count is None else 1 / count.clamp(min=_tiny(count))
+
+        def mean(image: Tensor) -> Tensor:
+            return box(image) if scale is None else box(image) * scale
+
+        def variance(square: Tensor, centre: Tensor) -> Tensor:
+            # Rounding leaves a flat window a variance in proportion to its values.
+            floor = 16 * torch.finfo(square.dtype).eps
+            return torch.addcmul(square * (1 + floor), centre, centre, value=-1) + self.eps
+
+        mean_fixed = mean(weighted(fixed))
+        spread = variance(mean(weighted(fixed) * fixed), mean_fixed)
+        shares = (1 / spread.numel() if count is None else _shares(count)) / spread
+
+        def loss(warped: Tensor) -> Tensor:
+            masked = weighted(warped)
+            centre = mean(masked)
+            covariance = torch.addcmul(mean(masked * fixed), centre, mean_fixed, value=-1)
+            explained = covariance.square() / variance(mean(masked * warped), centre)
+            return 1 - (explained * shares).sum()
+
+        return loss
+
+
+def _entropy(p: Tensor) -> Tensor:
+    return -(p * (p + 1e-10).log()).flatten(1).sum(1)
+
+
+class MutualInformation(Loss):
+    """Minus the mutual information, in nats, for images of different contrast.
+
+    The joint histogram is a cubic B-spline push. Each item and channel has its own. Called as
+    ``loss(warped, fixed, mask=None)``.
+
+    Args:
+        bins: along each side of the histogram.
+        range: the intensities that the bins span. By default each image's least and greatest.
+    """
+
+    def __init__(self, bins: int = 32, range: tuple[float, float] | None = None) -> None:
+        super().__init__()
+        if bins < 5 or (range is not None and not -math.inf < range[0] < range[1] < math.inf):
+            raise ValueError(
+                f"MutualInformation: needs 5 bins or more and a rising range, got {bins} and {range}"
+            )
+        self.bins, self.range = bins, range
+
+    def extra_repr(self) -> str:
+        return f"bins={self.bins}, range={self.range}"
+
+    def _positions(self, image: Tensor, weight: Tensor) -> Tensor:
+        """In bins, (N C, P), with room at both ends for the spline."""
+        values, span = image.flatten(0, 1).flatten(1), self.bins - 3
+        if self.range is not None:
+            low, high = self.range
+            return (values.clamp(low, high) - low) * (span / (high - low)) + 1
+        counted, far = weight != 0, torch.finfo(values.dtype).max / 4
+        least = values.where(counted, far).amin(1, keepdim=True)
+        extent = values.where(counted, -far).amax(1, keepdim=True) - least
+        return (values - least).where(counted, 0) * (span / extent.where(extent > 0, 1)) + 1
+
+    def _against(self, fixed: Tensor, mask: Tensor | None) -> Bound:
+        weight = (torch.ones_like(fixed) if mask is None else mask).flatten(0, 1).flatten(1)
+        rows = self._positions(fixed, weight)
+        total = weight.sum(1).clamp(min=_tiny(fixed))[:, None, None]
+
+        def loss(warped: Tensor) -> Tensor:
+            points = torch.stack([rows, self._positions(warped, weight)], -1)[:, None]
+            counts = grid_push(weight[:, None, None], points, [self.bins] * 2, 3, "zero", True)
+            joint = counts[:, 0] / total
+            return (_entropy(joint) - _entropy(joint.sum(1)) - _entropy(joint.sum(2))).mean()
+
+        return loss
