@@ -41,7 +41,7 @@ def _describe_image(image: io.Image) -> dict[str, str]:
     if image.channels == geometry.ndim and image.data.is_floating_point():
         volume = fields.jacobian_determinant(field_in_voxels(image))
         facts["as a field"] = (
-            f"Jacobian {volume.min():.3g} to {volume.max():.3g}, {(volume <= 0).sum()} folded voxels"
+            f"Jacobian {volume.min():.3g} to {volume.max():.3g}, {(volume <= 0).sum()} folds"
         )
     return facts
 

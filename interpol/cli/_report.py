@@ -29,7 +29,8 @@ class View(NamedTuple):
 def _view(geometry: io.Geometry, down: int, across: int, flips: list[int]) -> View:
     def cut(volume: Tensor) -> NDArray[Any]:
         moved = volume.movedim((down, across), (0, 1))
-        return moved[(..., *(n // 2 for n in moved.shape[2:]))].flip(flips).cpu().numpy()
+        middle = moved[..., moved.shape[2] // 2] if moved.dim() == 3 else moved
+        return middle.flip(flips).cpu().numpy()
 
     aspect = geometry.spacing[down] / geometry.spacing[across]
     return View(cut, (down, across), aspect, aspect * geometry.shape[down] / geometry.shape[across])
@@ -70,22 +71,32 @@ def _draw_grid(axes: Any, view: View, grid: Tensor, geometry: io.Geometry, scale
             axes.contour(lines, levels, colors="gold", linewidths=0.7, linestyles="solid")
 
 
-def _draw_losses(axes: Any, history: list[Level]) -> None:
-    first, colours = 0, dict.fromkeys(level.model for level in history)
-    for level in history:
-        steps, colour = range(first, first + len(level.losses)), list(colours).index(level.model)
-        label = level.model if level is next(h for h in history if h.model == level.model) else None
-        axes.plot(steps, level.losses, f"C{colour}", marker=".", markersize=3, label=label)
-        axes.axvline(first - 0.5, color="0.85", linewidth=0.8)
-        first = steps.stop
-    axes.set(xlabel="Step. Each level, from coarse to fine, has a loss of its own", ylabel="Loss")
-    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+def _draw_losses(figure: Any, history: list[Level]) -> None:
+    """Each level has a loss of its own, and so a scale of its own."""
+    row = figure.subplots(1, len(history), squeeze=False)[0]
+    for axes, level in zip(row, history, strict=True):
+        axes.plot(level.losses, marker=".", markersize=3)
+        axes.set_title(f"{level.model}\n{' x '.join(map(str, level.shape[::-1]))}", fontsize=9)
+        axes.tick_params(labelsize=7)
+        axes.ticklabel_format(useOffset=False)
+        axes.locator_params(nbins=3)
+        axes.locator_params("x", integer=True)
+    row[0].set(xlabel="Step", ylabel="Loss")
+
+
+def _matched(source: io.Image, target: Tensor, warped: Tensor) -> io.Image:
+    """With the target's mean and contrast where they overlap, so that equal tissue is grey."""
+    a, b = target[warped.isfinite()], warped[warped.isfinite()]
+    if len(b) < 2 or not b.std() > 0:
+        return source
+    return io.Image((source.data - b.mean()) * (a.std() / b.std()) + a.mean(), source.geometry)
 
 
 def write_report(path: Path, fixed: io.Image, moving: io.Image, result: Registration) -> None:
     """Overlays before and after, the deformed grid, the Jacobian and the losses."""
     geometry, transform = lifted(fixed.geometry, result.transform.ndim), result.transform
     target, source = _shades(fixed).data.reshape(geometry.shape), _shades(moving)
+    source = _matched(source, target, io.resample(source, geometry, transform, fill=math.nan).data)
     before, after = (io.resample(source, geometry, t).data for t in (None, transform))
     grid = transform.grid(geometry, geometry)
     volume = fields.jacobian_determinant(grid - identity_grid(list(geometry.shape)))
@@ -117,6 +128,6 @@ def write_report(path: Path, fixed: io.Image, moving: io.Image, result: Registra
         "Fixed in magenta, moving in green: grey where they agree. "
         f"Jacobian {volume.min():.2f} to {volume.max():.2f}, {(volume <= 0).sum()} folded voxels."
     )
-    _draw_losses(bottom.subplots(), result.history)
+    _draw_losses(bottom, result.history)
     with whole(path) as partial:
         figure.savefig(partial, dpi=100)

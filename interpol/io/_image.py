@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating[Any]]
 
 
 def as_tensor(data: Any) -> Tensor:
@@ -85,7 +85,7 @@ class Geometry:
         first = np.zeros(ndim) if origin is None else np.asarray(origin, float)
         axes = np.eye(ndim)[::-1] if direction is None else np.asarray(direction, float)
         if steps.shape not in ((), (ndim,)) or not (steps > 0).all():
-            raise ValueError(f"Geometry: spacing must be 1 or {ndim} positive sizes, got {spacing}")
+            raise ValueError(f"Geometry: spacing must be 1 or {ndim} positive sizes, got {steps}")
         if first.shape != (ndim,) or axes.shape != (ndim, ndim):
             raise ValueError(
                 f"Geometry: origin must be ({ndim},) and direction ({ndim}, {ndim}), "

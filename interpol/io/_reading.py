@@ -61,7 +61,7 @@ def _itk_header(path: Path) -> Header:
 
 
 def _nifti_header(path: Path) -> Header:
-    """ITK reads a NaN as 0 and a truncated file as if it were whole, so nibabel gives the values."""
+    """ITK reads a NaN as 0 and a truncated file as whole, so nibabel gives the values."""
     nibabel = require("nibabel")
     damage = (
         *(EOFError, OSError, ValueError, zlib.error),
@@ -74,6 +74,7 @@ def _nifti_header(path: Path) -> Header:
         raise ValueError(f"{path}: the NIfTI header is truncated or damaged") from error
     if min(nifti.shape, default=0) < 1:
         raise ValueError(f"{path}: the image has no voxels")
+    itk: Header | None
     try:
         # ITK's choice between the header's two matrices is the one that its users will see.
         itk = _itk_header(path)

@@ -78,18 +78,24 @@ class LocalCorrelation(Loss):
     Args:
         window: the window's width in voxels, odd; one, or one for each axis.
         stride: the step between windows; one, or one for each axis.
-        eps: added to each variance. The default suits intensities of about 0 to 1.
+        eps: added to each variance; one, or the warped image's and the fixed image's. The
+            default suits intensities of about 0 to 1.
     """
 
     def __init__(
-        self, window: int | Sequence[int] = 9, stride: int | Sequence[int] = 1, eps: float = 1e-5
+        self,
+        window: int | Sequence[int] = 9,
+        stride: int | Sequence[int] = 1,
+        eps: float | tuple[float, float] = 1e-5,
     ) -> None:
         super().__init__()
-        self.window, self.stride = (
-            [v] if isinstance(v, int) else list(v) for v in (window, stride)
-        )
-        self.eps = eps
-        if any(n < 1 or n % 2 == 0 for n in self.window) or min(self.stride) < 1 or not eps > 0:
+        self.window = [window] if isinstance(window, int) else list(window)
+        self.stride = [stride] if isinstance(stride, int) else list(stride)
+        self.eps = (eps, eps) if isinstance(eps, int | float) else eps
+        if (
+            any(n % 2 == 0 for n in self.window)
+            or not min(*self.window, *self.stride, *self.eps) > 0
+        ):
             raise ValueError(
                 "LocalCorrelation: window must be odd, and stride and eps positive, "
                 f"got {window}, {stride} and {eps}"
@@ -118,20 +124,20 @@ class LocalCorrelation(Loss):
         def mean(image: Tensor) -> Tensor:
             return box(image) if scale is None else box(image) * scale
 
-        def variance(square: Tensor, centre: Tensor) -> Tensor:
+        def variance(square: Tensor, centre: Tensor, eps: float) -> Tensor:
             # Rounding leaves a flat window a variance in proportion to its values.
             floor = 16 * torch.finfo(square.dtype).eps
-            return torch.addcmul(square * (1 + floor), centre, centre, value=-1) + self.eps
+            return torch.addcmul(square * (1 + floor), centre, centre, value=-1) + eps
 
         mean_fixed = mean(weighted(fixed))
-        spread = variance(mean(weighted(fixed) * fixed), mean_fixed)
+        spread = variance(mean(weighted(fixed) * fixed), mean_fixed, self.eps[1])
         shares = (1 / spread.numel() if count is None else _shares(count)) / spread
 
         def loss(warped: Tensor) -> Tensor:
             masked = weighted(warped)
             centre = mean(masked)
             covariance = torch.addcmul(mean(masked * fixed), centre, mean_fixed, value=-1)
-            explained = covariance.square() / variance(mean(masked * warped), centre)
+            explained = covariance.square() / variance(mean(masked * warped), centre, self.eps[0])
             return 1 - (explained * shares).sum()
 
         return loss
@@ -156,7 +162,7 @@ class MutualInformation(Loss):
         super().__init__()
         if bins < 5 or (range is not None and not -math.inf < range[0] < range[1] < math.inf):
             raise ValueError(
-                f"MutualInformation: needs 5 bins or more and a rising range, got {bins} and {range}"
+                f"MutualInformation: needs 5 bins or more and a rising range, got {bins}, {range}"
             )
         self.bins, self.range = bins, range
 

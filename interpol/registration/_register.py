@@ -23,6 +23,7 @@ from interpol.registration._stages import DEFORMABLE, LINEAR, LOSSES, LossFuncti
 
 # Before a deformable stage, a linear one needs no level with more voxels than this.
 _ENOUGH_VOXELS = 50_000
+_FEW_VOXELS = 2000
 
 
 def _check(models: list[str], loss: Any, start: Any, smoothness: float, **least: Any) -> None:
@@ -105,23 +106,52 @@ class _Run:
         if self.bar is not None:
             self.bar.update()
 
-    def best_start(self, starts: list[Array], size: float) -> Array:
-        """Tries each at a coarse level, and takes the one that explains most of both images."""
-        scored = []
-        for matrix in starts:
+    def _fit(self, model: str, pair: Pair, matrix: Array) -> tuple[Array, Level]:
+        options = model, self.loss, self.iterations(pair), self.report
+        matrix, losses = _stages.fit_linear(pair, matrix, *options)
+        return matrix, Level(model, pair.fixed.geometry.shape, losses)
+
+    def _trial(
+        self, matrix: Array, steps: list[tuple[str, float]]
+    ) -> tuple[float, Array, list[Level]]:
+        history = []
+        for model, size in steps:
             pair = self.pair(size, matrix)
-            if len(starts) == 1 or float(_stages.linear_overlap(pair, matrix).sum()) < 1:
-                continue
-            moved, _ = _stages.fit_linear(pair, matrix, "rigid", self.loss, 30, self.report)
-            scored.append((_stages.agreement(pair, moved), moved))
-        return max(scored, key=lambda entry: entry[0])[1] if scored else starts[-1]
+            if float(_stages.linear_overlap(pair, matrix).sum()) < 1:
+                return 0.0, matrix, []
+            matrix, level = self._fit(model, pair, matrix)
+            history.append(level)
+        return _stages.agreement(self.pair(steps[-1][1], matrix), matrix), matrix, history
+
+    def plain_start(self, start: str, size: float) -> Array:
+        identity = np.eye(self.fixed.geometry.ndim + 1)
+        centred, pair = _start.centred(self.fixed, self.moving)[0], self.pair(size, identity)
+        if start == "auto":
+            return max(identity, centred, key=lambda matrix: _stages.agreement(pair, matrix))
+        return identity if start == "identity" else centred
+
+    def best_start(self, sizes: list[float], scales: bool) -> Array:
+        """Fits several starts over these coarse levels, and takes the one that agrees best."""
+        identity = np.eye(self.fixed.geometry.ndim + 1)
+        centred, scaled = _start.centred(self.fixed, self.moving)
+        steps = [("rigid", sizes[0])] + [("affine" if scales else "rigid", s) for s in sizes]
+        trials = [(identity, steps), (centred, steps)]
+        if scales and not 0.8 < scaled[0, 0] < 1.25:
+            trials.append((scaled, steps))
+        found = _start.search(self.pair(sizes[-1], identity), scales, 2)
+        best, score = centred, 0.0
+        for trial in trials + [(matrix, steps[-1:]) for matrix in found]:
+            agreement, matrix, history = self._trial(*trial)
+            # The plainer start wins unless another is clearly better.
+            if agreement > 1.05 * score:
+                best, score, self.history = matrix, agreement, history
+        return best
 
     def linear(self, model: str, sizes: list[float], matrix: Array) -> Array:
         for size in sizes:
             with self.level(model, size, matrix) as pair:
-                options = model, self.loss, self.iterations(pair), self.report
-                matrix, losses = _stages.fit_linear(pair, matrix, *options)
-            self.history.append(Level(model, pair.fixed.geometry.shape, losses))
+                matrix, level = self._fit(model, pair, matrix)
+            self.history.append(level)
         return matrix
 
     def deformable(
@@ -135,6 +165,22 @@ class _Run:
             self.history.append(Level(model, pair.fixed.geometry.shape, losses))
         assert found is not None
         return _stages.dense(found, self.fixed.geometry)
+
+
+def _coarse(fixed: Scan, sizes: list[float]) -> list[float]:
+    """The levels up to the first with enough detail to tell a true match from a false one."""
+    counts = [_pyramid.voxels_at(fixed.geometry, size) for size in sizes]
+    return sizes[: 1 + sum(count < _FEW_VOXELS for count in counts)]
+
+
+def _plan(
+    fixed: Scan, models: list[str], sizes: list[float], done: int
+) -> list[tuple[str, list[float]]]:
+    """The levels of each stage. Linear ones skip those that the start has `done`."""
+    linear = sizes[done:]
+    small = [size for size in linear if _pyramid.voxels_at(fixed.geometry, size) <= _ENOUGH_VOXELS]
+    last = models[-1], linear if models[-1] in LINEAR else sizes
+    return [*((model, small or linear[:1]) for model in models[:-1]), last]
 
 
 def _as_field(displacement: Tensor, geometry: io.Geometry) -> io.Image:
@@ -175,7 +221,8 @@ def register(
             ``loss(warped, fixed, mask)`` of images ``(1, 1, *shape)`` scaled to about 0 to 1.
         fixed_mask, moving_mask: only voxels where these are positive count.
         start: ``mass`` matches the centres of mass, and ``identity`` trusts the geometries.
-            ``auto`` tries both at low resolution. Or a linear `interpol.io.Transform`.
+            ``auto`` tries both, and a search over shifts and turns, at low resolution. Or a
+            linear `interpol.io.Transform`.
         smoothness: multiplies the penalty on a rough deformation.
         control_spacing: the distance between control points, in the finest level's voxels.
         shrink: how much coarser than ``fixed`` the finest level is.
@@ -201,10 +248,9 @@ def register(
         run = _Run(target, source, loss, iterations)
 
         sizes = _pyramid.voxel_sizes(target, shrink, levels)
-        small = [s for s in sizes if _pyramid.voxels_at(target.geometry, s) <= _ENOUGH_VOXELS]
-        plan = [
-            (m, sizes if i == len(models) else small or sizes[:1]) for i, m in enumerate(models, 1)
-        ]
+        coarse = _coarse(target, sizes)
+        searches = start == "auto" and models[0] in LINEAR
+        plan = _plan(target, models, sizes, len(coarse) - 1 if searches else 0)
         if progress:
             total, layout = sum(len(s) for _, s in plan), "{l_bar}{bar}| {elapsed}{postfix}"
             bar = require("tqdm").tqdm(total=total, bar_format=layout, miniters=0)
@@ -215,9 +261,10 @@ def register(
             start._check(geometry)
             start._inverse_matrix()
             matrix = frames.inward(start.matrix)
+        elif searches:
+            matrix = run.best_start(coarse, "affine" in models)
         else:
-            starts = _start.candidates(run.fixed, run.moving, start, "affine" in models)
-            matrix = run.best_start(starts, sizes[0])
+            matrix = run.plain_start(start, coarse[-1])
         field = []
         for name, own in plan:
             if name in LINEAR:

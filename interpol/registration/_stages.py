@@ -70,7 +70,9 @@ def _named_loss(name: str, pair: Pair) -> Loss:
         # A window is about as wide in millimetres along a thick axis as along the others.
         fine = np.minimum(pair.size / pair.fixed.geometry.spacing, 1)
         windows = [2 * max(round(2 * f), 1) + 1 for f in fine]
-        return LocalCorrelation(windows, [w // 2 for w in windows], 1e-4)
+        # Flat windows of the fixed image count for little. The same floor under the warped one
+        # would reward dragging edges into them.
+        return LocalCorrelation(windows, [w // 2 for w in windows], (1e-6, 1e-4))
     if name == "mi":
         bins = round(min(max(pair.fixed.values.numel() ** (1 / 3), 12), 48))
         return MutualInformation(bins, (-0.05, 1.05))
