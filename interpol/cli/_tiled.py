@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = group.add_mutually_exclusive_group().add_argument
     where("--workers", type=_count, metavar="N", help="threads (default: one for each core)")
     where("--scheduler", metavar="ADDRESS", help="run on this dask.distributed cluster")
-    add("--no-progress", action="store_true", help="show no progress bar")
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a progress bar (default: on a terminal)",
+    )
 
 
 def _is_zarr(path: Path) -> bool:
@@ -173,5 +178,5 @@ def run(args: argparse.Namespace) -> None:
         attributes=_physical.attributes_of(fixed),
         workers=args.workers,
         scheduler=args.scheduler,
-        progress=not args.no_progress,
+        progress=sys.stderr.isatty() if args.progress is None else args.progress,
     )

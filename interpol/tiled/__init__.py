@@ -2,7 +2,7 @@
 
 import importlib.util
 
-for _name in ("dask", "zarr", "threadpoolctl", "tqdm"):
+for _name in ("dask", "distributed", "zarr", "threadpoolctl", "tqdm"):
     if importlib.util.find_spec(_name) is None:
         raise ModuleNotFoundError(
             f"interpol.tiled needs {_name}: pip install 'interpol-engine[tiled]'", name=_name

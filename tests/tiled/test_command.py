@@ -47,7 +47,7 @@ def image(tmp_path, monkeypatch):
 
 def test_a_thumbnails_transform_applies_at_full_resolution(image, capsys):
     io.write_transform(io.Transform(AFFINE.matrix, FIELD), "t.h5")
-    assert cli.main([*WARP, "--interpolation", "cubic", "--fill", "7"]) == 0
+    assert cli.main([*WARP, "--interpolation", "cubic", "--fill", "7", "--progress"]) == 0
     expected = sitk.Resample(to_itk(image), sitk.ReadTransform("t.h5"), sitk.sitkBSpline, 7.0)
     values, geometry = result()
     np.testing.assert_allclose(values, itk_array(expected), atol=1e-4, rtol=0)

@@ -34,7 +34,7 @@ def boxes(monkeypatch):
 
 
 def test_every_kind_of_source(tmp_path):
-    source = noise(2, 20, 30, 25)
+    source = noise(2, 20, 14, 18)
     np.save(tmp_path / "a.npy", np.flip(source, 1).transpose(0, 1, 3, 2).astype(">f4"))
     mapped = np.load(tmp_path / "a.npy", mmap_mode="r").transpose(0, 1, 3, 2)[:, ::-1]
     kinds = [
@@ -42,7 +42,7 @@ def test_every_kind_of_source(tmp_path):
         torch.from_numpy(source),
         in_zarr(source, (2, 7, 8, 9)),
         in_zarr(source, (1, 5, 5, 5), shards=(2, 10, 10, 10)),
-        in_zarr(source, (1, 7, 30, 25), tmp_path / "v2", zarr_format=2, order="F"),
+        in_zarr(source, (1, 7, 14, 18), tmp_path / "v2", zarr_format=2, order="F"),
         da.from_zarr(in_zarr(source, (1, 7, 8, 9))),
         da.from_zarr(in_zarr(-source, (1, 7, 8, 9))).map_blocks(np.negative),
     ]

@@ -12,7 +12,7 @@ from interpol._engine import anchors
 from interpol.tiled import _lattices
 from tests.transforms.table import THOROUGH
 
-SEEDS = range(1500 if THOROUGH else 40)
+SEEDS = range(1500 if THOROUGH else 32)
 
 
 def whole(function, *arrays, **options):

@@ -6,6 +6,7 @@ import os
 import signal
 from pathlib import Path
 
+import dask
 import dask.array as da
 import distributed
 import numpy as np
@@ -251,9 +252,18 @@ def _die_once(block, out, marker):
     return block
 
 
-def test_a_cluster_that_loses_a_worker(source, tmp_path):
+@pytest.fixture
+def forked():
+    """Workers fork from one process that has imported torch, instead of each importing it."""
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        distributed.utils.get_mp_context().set_forkserver_preload(["distributed", "interpol.tiled"])
+        yield
+
+
+def test_a_cluster_that_loses_a_worker(source, tmp_path, forked):
     out, marker = tmp_path / "out.zarr", tmp_path / "killed"
-    fragile = da.from_zarr(source).map_blocks(_die_once, out, marker, meta=np.empty((0, 0), "u2"))
+    copied = da.from_zarr(source).map_blocks(np.copy)
+    fragile = warped(copied).map_blocks(_die_once, out, marker, meta=np.empty((0, 0), "u2"))
     expected = warped(source).compute()
     loopback = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     cluster = distributed.LocalCluster(
@@ -266,7 +276,7 @@ def test_a_cluster_that_loses_a_worker(source, tmp_path):
         local_directory=str(tmp_path),
     )
     with cluster, distributed.Client(cluster):
-        np.testing.assert_array_equal(tiled.to_zarr(warped(fragile), out)[:], expected)
+        np.testing.assert_array_equal(tiled.to_zarr(fragile, out)[:], expected)
         assert marker.exists()
         assert is_finished(out)
 
@@ -278,7 +288,7 @@ def test_a_cluster_that_loses_a_worker(source, tmp_path):
 
         io.write_transform(io.Transform(MATRIX), tmp_path / "t.tfm")
         command = ["warp", f"{tmp_path}/in.zarr", "-t", f"{tmp_path}/t.tfm", "--spacing", "1"]
-        command += ["--chunks", "64", "--no-progress", "-o"]
+        command += ["--chunks", "64", "-o"]
         address = ["--scheduler", cluster.scheduler_address]
         assert cli.main([*command, f"{tmp_path}/far.zarr", *address]) == 0
         assert cli.main([*command, f"{tmp_path}/near.zarr", "--workers", "1"]) == 0
