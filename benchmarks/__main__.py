@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import interpol
-from benchmarks import engine, limits, predecessor, resampling
+from benchmarks import deform, engine, limits, nested, predecessor, regions, resampling, tiled
 
 GROUPS = {
     group.__name__: group
@@ -20,10 +20,17 @@ GROUPS = {
         resampling.gridless,
         resampling.torch_drop_ins,
         resampling.scipy_drop_ins,
+        regions.pooling,
+        regions.suppression,
+        deform.deform_conv,
+        deform.attention,
+        nested.ragged,
+        nested.group_norm,
         limits.overhead,
         limits.memory,
         limits.scaling,
         predecessor.torch_interpol,
+        tiled.out_of_core,
     )
 }
 

@@ -1,6 +1,6 @@
 """Differentiable grid interpolation for PyTorch."""
 
-from interpol import api, backend, bounds, functional, ndimage, splines
+from interpol import api, backend, bounds, functional, ndimage, nested, ops, splines
 from interpol._custom import apply_tables, sample
 from interpol._warping import affine_pull, affine_push, warp, warp_push
 from interpol.api import *  # noqa: F403
@@ -16,6 +16,8 @@ __all__ = [
     "bounds",
     "functional",
     "ndimage",
+    "nested",
+    "ops",
     "resize",
     "restrict",
     "sample",

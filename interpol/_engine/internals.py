@@ -21,14 +21,15 @@ class PublicBinding:
 
     def opaque(self, f: Callable[..., Any]) -> Callable[..., Any]:
         """Keeps dynamo from tracing into f. Importing dynamo takes a second, so it waits."""
-        hidden = None
+        # A list, since dynamo may trace `call` itself, and mishandles a nonlocal there.
+        hidden: list[Callable[..., Any]] = []
 
         def call(*args: Any) -> Any:
-            nonlocal hidden
-            if "torch._dynamo" not in sys.modules:
+            if not torch.compiler.is_compiling() and "torch._dynamo" not in sys.modules:
                 return f(*args)
-            hidden = hidden or torch.compiler.disable(f)
-            return hidden(*args)
+            if not hidden:
+                hidden.append(torch.compiler.disable(f))
+            return hidden[0](*args)
 
         return call
 

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from interpol import io
-from interpol.cli import _common
+from interpol.cli import _common, _tiled
 from interpol.io._files import check_size
 from interpol.io._transform import ControlGrid
 
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     _common.add_sampling(parser)
     _common.add_reading(parser)
+    _tiled.add_arguments(parser)
 
 
 def write_resampled(
@@ -47,6 +48,9 @@ def check_output(image: io.Image, geometry: io.Geometry, args: argparse.Namespac
 
 
 def run(args: argparse.Namespace) -> None:
+    if _tiled.handles(args):
+        _tiled.run(args)
+        return
     _common.protect([args.output], [args.input, args.reference, *args.transform])
     image, transform = _common.read_image(args.input, args), _common.read_transforms(args)
     geometry = image.geometry

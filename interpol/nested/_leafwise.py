@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from interpol._engine.internals import binding
 from interpol.nested import _structure
-from interpol.nested._eager import eager
 from interpol.nested._structure import Structure
 from interpol.nested._tensor import TRAITS, NestedTensor, assemble, name_of
 
@@ -129,7 +129,7 @@ def map(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return _map(function, args, kwargs)
 
 
-@eager
+@binding.opaque  # Dynamo would reuse the traced pieces for another function.
 def _map(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     call = Call(function, args, kwargs)
     call.name = f"map of {call.name}"

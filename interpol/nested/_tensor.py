@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from interpol._engine.internals import binding
 from interpol._engine.ragged import Ragged, Roles
 from interpol.nested import _padding, _structure
-from interpol.nested._eager import eager
 from interpol.nested._structure import Structure
 
 # (function, args, kwargs) to the function's result on ragged operands.
@@ -41,7 +41,7 @@ def _common(sizes: Sequence[int]) -> int | None:
     return None if any(n != sizes[0] for n in sizes) else sizes[0] if sizes else 0
 
 
-@eager
+@binding.opaque  # Dynamo would reuse the traced pieces for another function.
 def _dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any], roles: Any = None) -> Any:
     if isinstance(function, str):
         function = getattr(Tensor, function)

@@ -12,6 +12,7 @@ from interpol.testing import _kinks
 
 # Each primitive of Points: where its coordinates are, where its image is, and what it adds to nu.
 _POINTS = {"gather": (1, 0, 0), "scatter": (1, 4, 0), "contract": (2, 0, 1)}
+_POINTS["deform_conv"] = _POINTS["gather"]
 
 # torch's operators with a kink at whole numbers plus an offset, at 0, and at these arguments.
 _STEPS = {"floor": 0.0, "ceil": 0.0, "trunc": 0.0, "frac": 0.0, "round": 0.5}
