@@ -5,6 +5,7 @@ operators and each runs along the boxes.
 """
 
 import math
+import numbers
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from interpol._backends import codes
 from interpol._backends.options import real_dtype
 from interpol._backends.product import ProductOptions
 from interpol._backends.twin.taps import tap_weights
+from interpol._engine.arguments import as_float
 from interpol._engine.product import product_apply
 
 
@@ -25,6 +27,7 @@ class Corners(NamedTuple):
 
 def corners(rois: Tensor, scale: float) -> Corners:
     """A box that is not finite becomes a point with no image."""
+    scale = as_float(scale, "spatial_scale")
     if not -math.inf < scale < math.inf:
         raise ValueError(f"spatial_scale must be finite, got {scale}")
     scaled = rois[:, 1:].t() * scale
@@ -91,6 +94,9 @@ def sampled(
     box: Corners, sizes: list[int], bins: list[int], ratio: int, aligned: bool, orders: list[int]
 ) -> tuple[Tensor, Tensor]:
     """The tables of roi_align, (K, D, bins, taps). The order of its arithmetic is torchvision's."""
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if not isinstance(ratio, (numbers.Integral, torch.SymInt)):
+            raise TypeError(f"sampling_ratio must be an integer, got {ratio}")
     start = box.low - 0.5 if aligned else box.low
     length = (box.high - 0.5) - start if aligned else (box.high - start).clamp(min=1)
     size, step = _per_axis(sizes, start), length / _per_axis(bins, start)

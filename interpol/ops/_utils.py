@@ -1,5 +1,6 @@
 """Checks and converts the arguments that the region operators share."""
 
+import operator
 from typing import Any, Union
 
 import torch
@@ -86,14 +87,16 @@ def as_rois(name: str, input: Tensor, boxes: Boxes) -> Tensor:
 
 def as_bins(name: str, output_size: list[int], ndim: int) -> list[int]:
     """One positive size for each axis."""
+    name = f"{name}, output_size"
     if torch.jit.is_scripting():
         # TorchScript turns an int into a pair.
         if ndim == 3 and len(output_size) == 2 and output_size[0] == output_size[1]:
             output_size = [output_size[0]] * 3
     else:
-        sizes = check_shape(f"{name}, output_size", output_size, ndim, 1)
-        output_size = [int(n) for n in sizes]
-    return check_shape(f"{name}, output_size", output_size, ndim, 1)
+        given = [output_size] * ndim if isinstance(output_size, int) else output_size
+        # The bins are constants of a compiled program, even if they came as symbols.
+        output_size = [operator.index(n) for n in check_shape(name, given, ndim, 1)]
+    return check_shape(name, output_size, ndim, 1)
 
 
 def check_groups(name: str, input: Tensor, bins: list[int]) -> None:
