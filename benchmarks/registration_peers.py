@@ -13,17 +13,16 @@ from pathlib import Path
 
 
 def elastix(fixed, moving, mm, threads):
-    """Its default affine and B-spline parameter maps."""
+    """Its default B-spline parameter map, with no affine stage to add to its time."""
     import itk
 
     images = [itk.image_from_array(array) for array in (fixed, moving)]
     for image in images:
         image.SetSpacing([mm] * 3)
     parameters = itk.ParameterObject.New()
-    for name in "affine", "bspline":
-        stage = parameters.GetDefaultParameterMap(name)
-        stage["WriteResultImage"] = ["false"]
-        parameters.AddParameterMap(stage)
+    stage = parameters.GetDefaultParameterMap("bspline")
+    stage["WriteResultImage"] = ["false"]
+    parameters.AddParameterMap(stage)
     method = itk.ElastixRegistrationMethod.New(*images, parameter_object=parameters)
     method.SetNumberOfThreads(threads)
     start = time.perf_counter()

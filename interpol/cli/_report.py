@@ -73,6 +73,7 @@ def _draw_grid(axes: Any, view: View, grid: Tensor, geometry: io.Geometry, scale
 
 def _draw_losses(figure: Any, history: list[Level]) -> None:
     """Each level has a loss of its own, and so a scale of its own."""
+    history = [level for level in history if len(level.losses) > 1] or history
     row = figure.subplots(1, len(history), squeeze=False)[0]
     for axes, level in zip(row, history, strict=True):
         axes.plot(level.losses, marker=".", markersize=3)

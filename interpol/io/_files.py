@@ -15,8 +15,11 @@ PathLike = str | os.PathLike[str]
 
 MAX_BYTES = 4 << 30
 
-# Libraries that print one of these go on with zeros or fewer pages.
-_DAMAGE = re.compile(r"Failed to read|IO error|not read completely")
+# Some libraries only print these, and go on with zeros or with fewer pages.
+_DAMAGE = re.compile(
+    "Failed to read|IO error|not read completely|fread got only|but received|hit end of header"
+    "|Error while reading"
+)
 _STDERR = threading.RLock()
 
 
@@ -111,9 +114,7 @@ def itk_errors(path: PathLike, action: str = "read") -> Iterator[None]:
         printed = log.read().decode(errors="replace")
     if action != "read" and failure:
         raise OSError(f"{path}: cannot {action} it: {_cause(str(failure))}") from failure
-    if _DAMAGE.search(printed) or re.search(
-        "fread got only|but received|Error while reading", str(failure)
-    ):
+    if _DAMAGE.search(f"{printed} {failure}"):
         raise ValueError(f"{path}: the file is truncated or damaged") from failure
     if failure:
         raise ValueError(f"{path}: cannot read it: {_cause(str(failure))}") from failure

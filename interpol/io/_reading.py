@@ -116,6 +116,10 @@ def _picture_header(path: Path) -> Header:
 
 def _jpeg_header(path: Path) -> Header:
     """ITK fills what is missing from a truncated JPEG with grey, so Pillow gives the values."""
+    try:
+        require("PIL.JpegImagePlugin").JpegImageFile(path).close()
+    except (OSError, SyntaxError) as error:
+        raise ValueError(f"{path}: the JPEG header is truncated or damaged") from error
     header = _itk_header(path)
     mode = "L" if header.channels == 1 else "RGB"
     return header._replace(channels=len(mode), load=lambda: _read_pixels(path, mode))

@@ -63,13 +63,22 @@ def physical_field(displacement: Tensor, geometry: Geometry) -> Image:
     return Image(vectors.movedim(-1, 0).contiguous(), geometry)
 
 
+def _undo_spline(control: ControlGrid, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Undoes a dense copy of the spline, and corrects for the small difference."""
+    sizes = [4 * (n - 3) + 1 for n in control.shape]
+    inner = as_matrix(np.column_stack([np.eye(len(sizes)) / 4, np.ones(len(sizes))]))
+    spline = Transform(None, control)
+    field = spline.to_field(Geometry.from_matrix(sizes, control.geometry.matrix @ inner))
+    x, found = _undo(field, points)
+    for _ in range(2):
+        x, found = _undo(field, points + Transform(None, field).to_moving(x) - spline.to_moving(x))
+    return x, found
+
+
 def _undo(field: Image, points: Tensor) -> tuple[Tensor, Tensor]:
     """The positions that a field takes to `points`, and whether each was found."""
     if isinstance(field, ControlGrid):
-        sizes = [4 * (n - 3) + 1 for n in field.shape]
-        inner = np.column_stack([np.eye(len(sizes)) / 4, np.ones(len(sizes))])
-        finer = Geometry.from_matrix(sizes, field.geometry.matrix @ as_matrix(inner))
-        field = Transform(None, field).to_field(finer)
+        return _undo_spline(field, points)
     ndim, geometry = field.geometry.ndim, field.geometry
     voxels = field_in_voxels(field).detach().to(points)
     # Beyond its edge the field goes on as its affine part does, so every point has a source.

@@ -54,6 +54,14 @@ def _check_text(path: Path) -> None:
         raise ValueError(f"{path}: the file is truncated, or is not an ITK transform")
 
 
+def _check_matlab(path: Path, transform: Any) -> None:
+    """Nor does it notice that the centre, which ends the file, is cut."""
+    head, name, centre = path.read_bytes().rpartition(b"fixed\0")
+    width = 4 if b"_float_" in head else 8
+    if not name or len(centre) < width * transform.GetNumberOfFixedParameters():
+        raise ValueError(f"{path}: the file is truncated, or is not an ITK transform")
+
+
 def read_transform(path: PathLike, max_bytes: int | None = MAX_BYTES) -> Transform:
     """Reads a transform of ITK or ANTs: .tfm, .txt, .mat, .h5, or a displacement-field image.
 
@@ -66,6 +74,8 @@ def read_transform(path: PathLike, max_bytes: int | None = MAX_BYTES) -> Transfo
             _check_text(path)
         with plain_name(path) as name, itk_errors(path):
             stored = require("SimpleITK").ReadTransform(name).Downcast()
+        if extension(path) == ".mat":
+            _check_matlab(path, stored)
         try:
             transform = _from_itk(stored)
         except ValueError as error:

@@ -43,6 +43,9 @@ def obstacle(kind: str, geometry: Geometry, dtype: torch.dtype, channels: int) -
         return f"only 2-d and 3-d images are written, and this is {geometry.ndim}-d"
     if kind.startswith(".nii") and is_sheared(geometry):
         return "ITK's NIfTI cannot hold sheared axes; use .nrrd"
+    vectors = channels > 1 and dtype.is_floating_point
+    if kind.startswith(".nii") and vectors and geometry.shape[:-2] == (1,):
+        return "ITK reads a single slice of vectors in NIfTI as 2-d; use .nrrd"
     if kind in _PICTURES:
         if _stored(dtype) not in _PICTURES[kind]:
             return f"{kind} cannot hold {str(dtype).removeprefix('torch.')}; use .nii.gz or .nrrd"

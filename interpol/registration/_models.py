@@ -59,7 +59,9 @@ class Linear(Model):
     def matrix(self, weight: Tensor | None = None) -> Tensor:
         """``(..., D, D + 1)`` in voxels, for `interpol.affine_pull`."""
         weight, ndim = self._given(weight), len(self.shape)
-        linear = torch.linalg.matrix_exp((weight[..., ndim:, None, None] * self.basis).sum(-3))
+        generator = (weight[..., ndim:, None, None] * self.basis).sum(-3)
+        # In single precision, torch's exponential is off by as much as 1e-5.
+        linear = torch.linalg.matrix_exp(generator.double()).to(weight.dtype)
         centre = (weight.new_tensor(self.shape) - 1) / 2
         shift = weight[..., :ndim] * weight.new_tensor(self.shift_scale)
         return torch.cat([linear, (centre + shift - (linear * centre).sum(-1))[..., None]], -1)

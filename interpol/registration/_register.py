@@ -90,7 +90,7 @@ class _Run:
 
     def iterations(self, pair: Pair) -> int:
         """A large level starts close to its answer, and each of its steps is dear."""
-        return self.given_iterations or (30 if pair.fixed.values.numel() > 1 << 18 else 60)
+        return self.given_iterations or (20 if pair.fixed.values.numel() > 1 << 18 else 60)
 
     def report(self, loss: float) -> None:
         if self.bar is not None:

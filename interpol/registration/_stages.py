@@ -38,7 +38,7 @@ _BENDING, _MEMBRANE = 0.5, 0.005
 # What brings each loss to about the curvature of local correlation, and that curvature.
 _GAINS, _CURVATURE = {"lcc": 1.0, "mse": 10.0, "mi": 0.1}, 0.05
 # A fit ends when its steps are shorter than this, in voxels.
-_TOLERANCE = 0.005
+_TOLERANCE = 0.008
 
 
 class Deformation(NamedTuple):
@@ -116,7 +116,7 @@ def fit_linear(
         )
 
     weight, losses = minimise(
-        objective, module.weight.detach(), iterations, _TOLERANCE / 2, 1.0, report
+        objective, module.weight.detach(), iterations, _TOLERANCE / 3, 1.0, report
     )
     return matrix @ frame @ as_matrix(module.matrix(weight)) @ np.linalg.inv(frame), losses
 
