@@ -49,7 +49,7 @@ class Registration:
 
     @functools.cached_property
     def displacement(self) -> Tensor:
-        """``(*fixed.shape, D)``, in voxels: ``fixed[x]`` matches ``moving[x + displacement[x]]``."""
+        """``(*fixed.shape, D)`` voxels: ``fixed[x]`` matches ``moving[x + displacement[x]]``."""
         grid = self.transform.grid(*self._spaces, device=self._device)
         grid -= identity_grid(list(grid.shape[:-1]), grid.dtype, grid.device)
         return grid.reshape(*self.fixed.shape, -1)[..., -self.fixed.ndim :]

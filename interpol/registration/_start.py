@@ -47,7 +47,7 @@ def centred(fixed: Scan, moving: Scan) -> tuple[Array, Array]:
 def _linear_maps(ndim: int, scales: bool) -> list[Array]:
     """Turns about each axis, and sizes, so close together that a fit bridges the gaps."""
     angles = np.radians([15, -15, 30, -30, 45, -45] if ndim == 2 else [20, -20, 40, -40])
-    maps = [np.eye(ndim)]
+    maps: list[Array] = [np.eye(ndim)]
     for (i, j), angle in itertools.product(itertools.combinations(range(ndim), 2), angles):
         turn, cos, sin = np.eye(ndim), math.cos(angle), math.sin(angle)
         turn[np.ix_([i, j], [i, j])] = [[cos, -sin], [sin, cos]]

@@ -1,3 +1,4 @@
+import locale
 import os
 
 import numpy as np
@@ -97,9 +98,16 @@ def test_nan_survives_nifti(tmp_path):
     assert io.read_image(tmp_path / "a.nii").data.isnan().sum() == 1
 
 
+@pytest.fixture(autouse=True)
+def _the_locale_is_kept():
+    before = locale.setlocale(locale.LC_ALL)
+    yield
+    assert locale.setlocale(locale.LC_ALL) == before
+
+
 def write_series(folder, uid="1.2.3", step=(0, 0, 2.5)):
     """File names run against the slices' order."""
-    writer = sitk.ImageFileWriter()
+    writer, language = sitk.ImageFileWriter(), locale.setlocale(locale.LC_ALL)
     writer.KeepOriginalImageUIDOn()
     for k in range(5):
         image = sitk.GetImageFromArray(VOLUME.data[k].numpy())
@@ -110,6 +118,7 @@ def write_series(folder, uid="1.2.3", step=(0, 0, 2.5)):
             image.SetMetaData(tag, value)
         writer.SetFileName(str(folder / f"{uid}-{9 - k}.dcm"))
         writer.Execute(image)
+    locale.setlocale(locale.LC_ALL, language)  # ITK's DICOM writer leaves it at C.
 
 
 @pytest.mark.parametrize("step", [(0, 0, 2.5), (0, 0.5, 2.5)], ids=["upright", "tilted"])
