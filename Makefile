@@ -20,7 +20,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.bench build/torch-interpol
+bench: $(VENV)/.bench build/torch-interpol build/registration-peers
 	$(BIN)/python -m benchmarks
 
 figures: $(VENV)/.demo
@@ -47,3 +47,7 @@ $(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.i
 # The rival has our import name, so it lives outside the environment.
 build/torch-interpol: | $(VENV)/.installed
 	$(BIN)/python -m pip install -q --no-deps --target $@ torch-interpol==0.3.0
+
+# These bring versions of NumPy and SciPy of their own.
+build/registration-peers: | $(VENV)/.installed
+	$(BIN)/python -m pip install -q --target $@ itk-elastix antspyx

@@ -9,7 +9,17 @@ from pathlib import Path
 import torch
 
 import interpol
-from benchmarks import deform, engine, limits, nested, predecessor, regions, resampling, tiled
+from benchmarks import (
+    deform,
+    engine,
+    limits,
+    nested,
+    predecessor,
+    regions,
+    registration,
+    resampling,
+    tiled,
+)
 
 GROUPS = {
     group.__name__: group
@@ -30,6 +40,9 @@ GROUPS = {
         limits.memory,
         limits.scaling,
         predecessor.torch_interpol,
+        registration.brain,
+        registration.brain_variants,
+        registration.stereo,
         tiled.out_of_core,
     )
 }

@@ -1,6 +1,18 @@
 """Differentiable grid interpolation for PyTorch."""
 
-from interpol import api, backend, bounds, functional, ndimage, nested, ops, splines
+from interpol import (
+    api,
+    backend,
+    bounds,
+    fields,
+    functional,
+    io,
+    ndimage,
+    nested,
+    ops,
+    registration,
+    splines,
+)
 from interpol._custom import apply_tables, sample
 from interpol._warping import affine_pull, affine_push, warp, warp_push
 from interpol.api import *  # noqa: F403
@@ -14,10 +26,13 @@ __all__ = [
     "apply_tables",
     "backend",
     "bounds",
+    "fields",
     "functional",
+    "io",
     "ndimage",
     "nested",
     "ops",
+    "registration",
     "resize",
     "restrict",
     "sample",
