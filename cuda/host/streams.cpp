@@ -97,8 +97,10 @@ void read_points(const Layout& layout, const void* data, const Range& range, i64
                        R* out = to[c] + at;
                        int i = done;
                        if (stride == 1) {
-                         for (; i + kLanes<R> <= length; i += kLanes<R>)
+                         for (; i + kLanes<R> <= length; i += kLanes<R>) {
+                           prefetch(uintptr_t(in + i) + range.count * sizeof(S));  // the next block
                            store(out + i, load_as<R>(in + i));
+                         }
                        } else if (stride == 0) {
                          const Vec<R> same = splat(R(widen(*in)));
                          for (; i + kLanes<R> <= length; i += kLanes<R>) store(out + i, same);
