@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -111,8 +111,15 @@ def test_interpolate(engine, data):
     )
     if draw(st.booleans()):
         image = image.movedim(1, -1).contiguous().movedim(-1, 1)
-    image.requires_grad_()
-    compare(engine.functional.interpolate(image, **options), F.interpolate(image, **options), image)
+    ours = engine.functional.interpolate(image.requires_grad_(), **options)
+    assume(ours.shape[-1] > 1 or not options.get("antialias"))  # torch is wrong there
+    compare(ours, F.interpolate(image, **options), image)
+
+
+def test_antialiasing_to_one_column(engine):
+    image, options = torch.randn(2, 1, 27, 5), {"mode": "bicubic", "antialias": True}
+    expected = F.interpolate(image.mT.contiguous(), (1, 6), **options).mT
+    assert_close(engine.functional.interpolate(image, (6, 1), **options), expected)
 
 
 @quick(100)
@@ -125,7 +132,9 @@ def test_interpolate_uint8(engine, data):
     image = torch.randint(256, (2, 3, *shape), dtype=torch.uint8)
     if draw(st.booleans()):
         image = image.contiguous(memory_format=torch.channels_last)
-    ours, theirs = engine.functional.interpolate(image, **options), F.interpolate(image, **options)
+    ours = engine.functional.interpolate(image, **options)
+    assume(ours.shape[-1] > 1)  # torch is wrong there, or fails an assertion
+    theirs = F.interpolate(image, **options)
     assert ours.dtype == torch.uint8
     assert_close(ours.int(), theirs.int(), rtol=0, atol=1)
     assert (ours != theirs).sum() <= 1 + ours.numel() / 200
@@ -226,3 +235,16 @@ X, G = torch.ones(1, 1, 4, 4), torch.zeros(1, 2, 2, 2)
 def test_errors(name, arguments, message):
     with pytest.raises(ValueError, match=message):
         getattr(interpol.functional, name)(*arguments)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_repeated_interpolate_follows_its_input_and_its_size(engine, mode):
+    size = torch.tensor([4, 5])
+    for step in range(4):
+        image = torch.randn(2, 8, 9, 12).contiguous(memory_format=torch.channels_last)
+        size += step % 2
+        expected = F.interpolate(image, size.tolist(), mode=mode)
+        for given in size, size.tolist():
+            ours = engine.functional.interpolate(image, given, mode=mode)
+            assert_close(ours, expected)
+            assert ours.stride() == expected.stride()

@@ -117,6 +117,19 @@ def test_transforms(engine, name, data):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("order", range(6))
+def test_every_tie_and_edge_of_a_line(engine, mode, order):
+    x, options = torch.arange(-20, 25, 0.25)[None], (None, order, mode, 7, False)
+    for n in 1, 2, 3, 6:
+        line = torch.rand(n, dtype=torch.float64)
+        expected = theirs.map_coordinates(line.numpy(), x.numpy(), *options)
+        assert_allclose(engine.ndimage.map_coordinates(line, x, *options), expected, atol=1e-12)
+        by = np.array([-13.5])
+        expected = theirs.shift(line.numpy(), by, *options)
+        assert_allclose(engine.ndimage.shift(line, by, *options), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("order", range(2, 6))
 def test_spline_filters(mode, order):
     image = np.random.default_rng(0).normal(size=(25, 30)).astype("f4")

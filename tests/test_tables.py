@@ -5,6 +5,10 @@ import torch
 from torch.testing import assert_close
 
 import interpol
+from interpol import _backends
+from interpol._backends.tables import TableOptions
+from interpol._engine import separable
+from interpol._engine.tables import table_apply
 
 f64 = torch.float64
 
@@ -106,3 +110,44 @@ def test_empty(engine):
 def test_errors(index, weight, error, message):
     with pytest.raises(error, match=message):
         interpol.apply_tables(torch.ones(4), [torch.tensor(index)], [torch.tensor(weight)])
+
+
+@pytest.mark.parametrize("inner", [1, 3, 8, 37])
+@pytest.mark.parametrize("ndim", [2, 3])
+@pytest.mark.parametrize("taps", [1, 2])
+@pytest.mark.parametrize("dtype", [torch.float32, f64, torch.bfloat16])
+def test_short_tables_in_one_pass(engine, inner, ndim, taps, dtype):
+    size, rows = (9, 14, 21)[-ndim:], (4, 6, 10)[-ndim:]
+    image = torch.randn(2, *size, inner).to(dtype).requires_grad_()
+    real = torch.promote_types(dtype, torch.float32)
+    tables = [
+        separable.Table(
+            torch.randint(n, (m, taps)).sort(0).values,
+            torch.rand(m, taps, dtype=real) if taps > 1 else torch.ones(m, 1, dtype=real),
+        )
+        for n, m in zip(size, rows, strict=True)
+    ]
+    dims, expected = list(range(-ndim - 1, -1)), image.double()
+    if engine.backend.startswith("native"):
+        assert _backends.run("fuse", image, tables, dims) is not None
+    for dim, (index, weight) in zip(dims, tables, strict=True):
+        matrix = dense(index, weight.double(), image.shape[dim])
+        expected = (expected.movedim(dim, -1) @ matrix.T).movedim(-1, dim)
+    tables = [separable.Table(*(t.to(engine.device) for t in table)) for table in tables]
+    ours = separable.apply_axes(image.to(engine.device), tables, dims, [], dtype).cpu()
+    assert_close(ours, expected.to(dtype))
+    cotangent = torch.randn_like(ours)
+    assert_close(*(torch.autograd.grad(t, image, cotangent.to(t)) for t in (ours, expected)))
+
+
+@pytest.mark.parametrize("inner", [1, 3, 4, 32, 45])
+@pytest.mark.parametrize(("n", "rows"), [(16, 41), (50, 17), (90, 9)])
+def test_uint8_to_uint8(engine, inner, n, rows):
+    """Weights in eighths make the sums exact, and some of them overflow."""
+    image = torch.randint(256, (19, n, inner), dtype=torch.uint8)
+    index = (torch.arange(rows) * n // rows)[:, None] + torch.arange(-1, 2)
+    index[index == n] = -1
+    weight = torch.randint(-3, 8, (rows, 3)) / 8
+    ours = engine.wrap(table_apply)(image, index, weight, TableOptions(torch.uint8, -2, []))
+    expected = (dense(index, weight, n) @ image.float() + 0.5).floor().clamp(0, 255)
+    assert torch.equal(ours, expected.to(torch.uint8))

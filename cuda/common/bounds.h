@@ -26,14 +26,14 @@ INTERPOL_INLINE T fold_tap(T i, T n, int bound, T& sign) {
   sign = one;
   switch (bound) {
     case kZero:
-      sign = (i < zero) | (i > last) ? zero : one;
+      sign = ((i < zero) | (i > last)) ? zero : one;
       return clamp(i, zero, last);
     case kReplicate:
       return clamp(i, zero, last);
     case kDct1:
       return i < n ? i : last + last - i;
     case kDst1:
-      sign = i < n ? one : (i == n) | (i > n + n) ? zero : -one;
+      sign = i < n ? one : ((i == n) | (i > n + n)) ? zero : -one;
       return i < n ? i : clamp(n + n - i, zero, last);
     case kDst2:
       sign = i < n ? one : -one;
@@ -60,9 +60,12 @@ INTERPOL_INLINE T fold_coordinate(T x, R n, int fold, T& slope) {
     const T span = last - 2 * edge, from_edge = x - edge;
     const T m = Math::wrap(from_edge < zero ? -from_edge : from_edge, span + span);
     slope = (from_edge < zero) != (m > span) ? -one : one;
-    x = (x < zero) | (x > last) ? (m > span ? span + span - m : m) + edge : x;
+    T folded = (m > span ? span + span - m : m) + edge;
+    // For order 0 in SciPy, which rounds this one tie up before it folds.
+    if (fold == kMirrorTie) folded = ((x > zero) & (m == last + R(0.5))) ? last - one : folded;
+    x = ((x < zero) | (x > last)) ? folded : x;
   }
-  slope = (x > zero) & (x < last) ? slope : zero;
+  slope = ((x > zero) & (x < last)) ? slope : zero;
   return clamp(x, zero, last);
 }
 

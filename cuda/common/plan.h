@@ -14,7 +14,7 @@ constexpr int kKeys = 8;
 enum Bound : int { kZero, kReplicate, kDct1, kDct2, kDst1, kDst2, kDft };
 enum Source : int { kGrid, kDisplacement, kMatrix };
 // What is done to the coordinate itself, before its taps are found.
-enum Fold : int { kNoFold, kClamp, kMirror, kReflect, kWrap };
+enum Fold : int { kNoFold, kClamp, kMirror, kReflect, kWrap, kMirrorTie };
 
 // Turns a flat row-major index into an offset, in elements. There is always one dimension.
 struct Walk {

@@ -7,6 +7,7 @@
 #include "../common/plan.h"
 #include "../common/product.h"
 #include "../common/table.h"
+#include "fused.h"
 
 #if defined(__linux__)
 #include <sys/mman.h>
@@ -65,7 +66,8 @@ INTERPOL_EXPORT void interpol_use_threads(ParallelFor run, GetNumThreads count) 
 
 // Lets the loader notice a library that was built from other sources.
 INTERPOL_EXPORT int interpol_struct_bytes() {
-  return sizeof(Plan) + sizeof(Filter) + sizeof(Table) + sizeof(Product) + sizeof(Overlap);
+  return sizeof(Plan) + sizeof(Filter) + sizeof(Table) + sizeof(Product) + sizeof(Overlap) +
+         sizeof(Fused);
 }
 
 INTERPOL_EXPORT int interpol_has_avx2() {

@@ -192,6 +192,13 @@ INTERPOL_INLINE Vec<R> load_as(const S* from) {
   return widen_lanes<R, S>(load<VecN<BitsOf<S>, kLanes<R>>>(from));
 }
 
+#if defined(__AVX2__)
+// Rounded half up, and at most 255. Packing them takes the negative ones to 0.
+INTERPOL_INLINE __m256i byte_levels(Vec<float> v) {
+  return _mm256_cvttps_epi32(lesser(v + 0.5f, splat(255.f)));
+}
+#endif
+
 template <class S, class V>
 INTERPOL_INLINE void store_as(S* to, V v) {
 #if defined(__AVX2__)
@@ -200,7 +207,7 @@ INTERPOL_INLINE void store_as(S* to, V v) {
   } else if constexpr (std::is_class_v<S> && sizeof(v[0]) == 4) {
     __m256i whole;
     if constexpr (std::is_same_v<S, Byte>) {
-      whole = _mm256_cvttps_epi32(lesser(v + 0.5f, splat(255.f)));
+      whole = byte_levels(v);
     } else {
       const auto bits = bit_cast<VecN<unsigned, 8>>(v);
       whole = bit_cast<__m256i>(v != v ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "../common/table.h"
+#include "bytes.h"
 #include "pack.h"
 #include "runtime.h"
 
@@ -225,6 +226,8 @@ INTERPOL_EXPORT int interpol_table_apply(const Table* table, void* source, void*
     };
     const int type = table->source_type == kF32 ? table->target_type : table->source_type;
     if (type == kTypeOf<R>) return apply<R, R, R>(*table, buffers);
+    if (type == kU8 && table->source_type == table->target_type && apply_to_bytes(*table, buffers))
+      return;
     type == kU8 ? narrow(Byte{}) : type == kF16 ? narrow(Half{}) : narrow(BFloat{});
   });
 }

@@ -18,7 +18,8 @@ class Tally {
 
   INTERPOL_INLINE void add(i64 label, double weight) {
     u64 at = u64(label) * 0x9e3779b97f4a7c15ULL >> (64 - bits_);
-    while (entries_[at].used & (entries_[at].label != label)) at = (at + 1) & (entries_.size() - 1);
+    while (int(entries_[at].used) & (entries_[at].label != label))
+      at = (at + 1) & (entries_.size() - 1);
     Entry& entry = entries_[at];
     used_[count_] = &entry;
     count_ += !entry.used;

@@ -16,7 +16,7 @@ GRID, DISPLACEMENT, MATRIX = range(3)
 VOXELS, CENTRES, EDGES = range(3)
 
 # What is done to the coordinate itself.
-NO_FOLD, CLAMP, MIRROR, REFLECT, WRAP = range(5)
+NO_FOLD, CLAMP, MIRROR, REFLECT, WRAP, MIRROR_TIE = range(6)
 
 # The margin under which every point counts.
 NO_WINDOW = -1.0

@@ -4,18 +4,29 @@ import abc
 import contextvars
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from interpol._backends import codes, filters, overlap, product, tables
 from interpol._backends.filters import Filter, FilterOptions
+from interpol._backends.fused import Pass
 from interpol._backends.options import Options, gradient_shapes, locate_images, real_dtype
 from interpol._backends.plan import TYPES, Call, contiguous_strides, plan_call
 
-# Where to note the Points kernels that run, for _engine/shortcut.py.
-launches = contextvars.ContextVar[list[Any] | None]("interpol.launches", default=None)
+
+class Launch(NamedTuple):
+    """A kernel that ran, and that `again` runs on other tensors of the same layouts."""
+
+    operands: tuple[Tensor | None, ...]
+    result: Tensor | None
+    again: Callable[[Tensor, Tensor, Tensor], None] | None  # (input, coordinates, result)
+
+
+# Where to note the kernels that run, for _engine/shortcut.py.
+launches = contextvars.ContextVar[list[Launch] | None]("interpol.launches", default=None)
 
 
 def _arithmetic_matrix(o: Options, coords: Tensor, *others: Tensor | None) -> Tensor:
@@ -79,6 +90,10 @@ class Compiled(abc.ABC):
     def suppress(self, *operands: Any) -> Tensor:
         return overlap.suppress(self.run_suppress, *operands)
 
+    def fuse(self, source: Tensor, tables: Any, dims: list[int]) -> Pass | None:
+        """One pass that equals table_apply along each of dims, if the back end has a faster one."""
+        return None
+
     def table_apply(self, *operands: Any) -> Tensor:
         return tables.apply(self.run_table, *operands)
 
@@ -88,7 +103,20 @@ class Compiled(abc.ABC):
     def _launch(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
         self.run(kernel, call, *buffers)
         if (record := launches.get()) is not None:
-            record.append((self, kernel, call, buffers))
+            record.append(self._repeatable(kernel, call, *buffers))
+
+    def _repeatable(self, kernel: str, call: Call, *buffers: Tensor | None) -> Launch:
+        image, coords, weight, offsets, values, *gradients = buffers
+        run, sums = self.run, call.plan is not None and call.plan.reduce
+        if weight is not None or offsets is not None or gradients or sums:
+            return Launch((), None, None)
+        if kernel == "scatter":
+            return Launch(
+                (values, coords), image, lambda v, x, out: run(kernel, call, out, x, None, None, v)
+            )
+        return Launch(
+            (image, coords), values, lambda v, x, out: run(kernel, call, v, x, None, None, out)
+        )
 
     def _sample(
         self,

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 import interpol
 from interpol._backends.compiled import Compiled, UnavailableError
 from interpol._backends.filters import Filter
+from interpol._backends.fused import Fused, Pass, plan_pass
 from interpol._backends.overlap import Overlap
 from interpol._backends.plan import Call, Plan
 from interpol._backends.product import Buffers, Mode, Product
@@ -20,9 +22,8 @@ from interpol._backends.tables import Table
 INSTRUCTION_SETS = ("avx2", "baseline")
 
 _POINTERS = {"gather": 6, "scatter": 6, "vote": 6, "contract": 8, "prefilter": 4}
-_POINTERS |= {"table_apply": 6, "table_dot": 6, "product": 3, "suppress": 4}
-_STRUCTS = Plan, Filter, Table, Product, Overlap
-_NO_MEMORY = "interpol: no memory is left for the kernel's working buffers"
+_POINTERS |= {"table_apply": 6, "table_dot": 6, "product": 3, "suppress": 4, "fused": 3}
+_STRUCTS = Plan, Filter, Table, Product, Overlap, Fused
 _MEND = "reinstall interpol-engine where a C++17 compiler (GCC or Clang) is on the PATH"
 
 
@@ -55,6 +56,11 @@ def _torch_threads() -> tuple[ctypes.c_void_p, ...] | None:
     return None
 
 
+def _check_status(status: int) -> None:
+    if status:
+        raise MemoryError("interpol: no memory is left for the kernel's working buffers")
+
+
 class Native(Compiled):
     def __init__(self, isa: str) -> None:
         if isa == "avx2" and not _open("baseline").interpol_has_avx2():
@@ -67,34 +73,31 @@ class Native(Compiled):
         self._kernels = {name: getattr(library, f"interpol_{name}") for name in _POINTERS}
         for name, kernel in self._kernels.items():
             kernel.argtypes = [ctypes.c_void_p] * _POINTERS[name]
+            kernel.restype = _check_status
 
     def run(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
-        if self._kernels[kernel](
-            call.address, *[t if t is None else t.data_ptr() for t in buffers]
-        ):
-            raise MemoryError(_NO_MEMORY)
+        self._kernels[kernel](call.address, *[t if t is None else t.data_ptr() for t in buffers])
+
+    def fuse(self, source: Tensor, tables: Any, dims: list[int]) -> Pass | None:
+        return plan_pass(self._kernels["fused"], source, tables, dims)
 
     def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
         pointers = table.data_ptr(), source.data_ptr(), target.data_ptr()
-        if self._kernels["prefilter"](ctypes.addressof(plan), *pointers):
-            raise MemoryError(_NO_MEMORY)
+        self._kernels["prefilter"](ctypes.addressof(plan), *pointers)
 
     def run_table(self, kernel: str, plan: Table, *buffers: Tensor | None) -> None:
         pointers = [t if t is None else t.data_ptr() for t in buffers]
-        if self._kernels[kernel](ctypes.addressof(plan), *pointers):
-            raise MemoryError(_NO_MEMORY)
+        self._kernels[kernel](ctypes.addressof(plan), *pointers)
 
     def run_product(self, mode: Mode, plan: Product, b: Buffers) -> None:
         pointers = (ctypes.c_void_p * len(b))(*[t if t is None else t.data_ptr() for t in b])
-        if self._kernels["product"](ctypes.addressof(plan), pointers, int(mode)):
-            raise MemoryError(_NO_MEMORY)
+        self._kernels["product"](ctypes.addressof(plan), pointers, int(mode))
 
     def run_suppress(
         self, plan: Overlap, boxes: Tensor, classes: Tensor | None, keep: Tensor
     ) -> None:
         pointers = [t if t is None else t.data_ptr() for t in (boxes, classes, keep)]
-        if self._kernels["suppress"](ctypes.addressof(plan), *pointers):
-            raise MemoryError(_NO_MEMORY)
+        self._kernels["suppress"](ctypes.addressof(plan), *pointers)
 
 
 @functools.cache

@@ -57,7 +57,7 @@ def broadcast(a: list[int], b: list[int]) -> list[int]:
 def _check_options(o: Options) -> None:
     ndim = len(o.order)
     ranges = [(code, codes.KEYS) for code in o.order] + [(code, codes.DFT) for code in o.bound]
-    ranges += [(o.source, codes.MATRIX), (o.units, codes.EDGES), (o.fold, codes.WRAP)]
+    ranges += [(o.source, codes.MATRIX), (o.units, codes.EDGES), (o.fold, codes.MIRROR_TIE)]
     if not 0 < ndim == len(o.bound) or o.nu < 0 or not all(0 <= c <= top for c, top in ranges):
         raise ValueError(f"options out of range: {o}")
 

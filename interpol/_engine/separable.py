@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from interpol import _backends
 from interpol._backends import codes
+from interpol._backends.compiled import Launch, launches
+from interpol._backends.fused import Pass
 from interpol._backends.options import Options, real_dtype
 from interpol._backends.tables import TableOptions
 from interpol._backends.twin.taps import axis_taps, fold_taps, past_window, tap_weights
@@ -44,6 +47,38 @@ def _pass_order(
     return first + last
 
 
+class _OnePass(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, source: Tensor, fused: Pass, tables: list[Table], dims: list[int]
+    ) -> Tensor:
+        ctx.save_for_backward(*(t for table in tables for t in table))
+        ctx.adjoint = dims, [source.shape[d] for d in dims], source.dtype
+        ctx.backend, out = _backends.chosen.get(), source.new_empty(fused.shape)
+        fused.into(source, out)
+        if (record := launches.get()) is not None:
+            record.append(Launch((source, source), out, lambda x, _, out: fused.into(x, out)))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        tables = list(map(Table, ctx.saved_tensors[::2], ctx.saved_tensors[1::2]))
+        with _backends.choosing(ctx.backend):
+            return apply_axes(cotangent, tables, *ctx.adjoint), None, None, None
+
+
+@binding.opaque
+def _in_one_pass(source: Tensor, tables: list[Table], dims: list[int]) -> Tensor | None:
+    """A plain eager call may fuse its axes. Any other is a table_apply for each."""
+    parts = [t for table in tables for t in table]
+    if binding.needs_dispatcher((source, *parts)) or any(
+        t.requires_grad or not t.is_cpu for t in parts
+    ):
+        return None
+    fused = _backends.run("fuse", source, tables, dims) if source.is_cpu else None
+    return None if fused is None else _OnePass.apply(source, fused, tables, dims)
+
+
 def _apply_real(
     source: Tensor,
     tables: list[Table],
@@ -52,6 +87,11 @@ def _apply_real(
     dtype: torch.dtype,
     between: torch.dtype,
 ) -> Tensor:
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if not sizes and source.dtype == dtype and not torch.compiler.is_compiling():
+            out = _in_one_pass(source, tables, dims)
+            if out is not None:
+                return out
     for step, d in enumerate(_pass_order(source, tables, dims, sizes)):
         options = TableOptions(
             dtype if step == len(dims) - 1 else between, dims[d], sizes[d : d + 1]

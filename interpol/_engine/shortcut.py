@@ -5,6 +5,8 @@ out to be one kernel from its two operands into its result, the launch is rememb
 operands' layout and the options.
 """
 
+import enum
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor
 
 from interpol import _backends
-from interpol._backends.compiled import launches
+from interpol._backends.compiled import Launch, launches
 from interpol._engine.internals import binding
 
 _Launch = Callable[[Tensor, Tensor], Tensor]
@@ -20,30 +22,30 @@ _CAPACITY = 1024
 _known: dict[Any, Any] = {}
 
 
-def _as_launch(runs: list[Any], input: Tensor, coords: Tensor, out: Tensor) -> _Launch | None:
-    if len(runs) != 1:
+def _is_constant(option: Any) -> bool:
+    if isinstance(option, tuple):
+        return all(map(_is_constant, option))
+    return option is None or isinstance(option, (numbers.Number, str, enum.Enum))
+
+
+def _as_launch(runs: list[Launch], input: Tensor, coords: Tensor, out: Tensor) -> _Launch | None:
+    if len(runs) != 1 or (again := runs[0].again) is None:
         return None
-    backend, kernel, call, buffers = runs[0]
-    scatters, run = kernel == "scatter", backend.run
-    shape, dtype, device = tuple(out.shape), out.dtype, out.device
-    image, values = (out, input) if scatters else (input, out)
-    expected = [image.data_ptr(), coords.data_ptr(), None, None, values.data_ptr()]
-    if [t if t is None else t.data_ptr() for t in buffers] != expected or call.plan.reduce:
+    used = [t if t is None else t.data_ptr() for t in (*runs[0].operands, runs[0].result)]
+    if used != [input.data_ptr(), coords.data_ptr(), out.data_ptr()]:
         return None
+    shape, strides, dtype, device = tuple(out.shape), out.stride(), out.dtype, out.device
 
     def launch(input: Tensor, coords: Tensor) -> Tensor:
-        out = torch.empty(*shape, dtype=dtype, device=device)
-        if scatters:
-            run(kernel, call, out, coords, None, None, input)
-        else:
-            run(kernel, call, input, coords, None, None, out)
+        out = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        again(input, coords, out)
         return out
 
     return launch
 
 
 def _learn(key: Any, compute: Any, input: Tensor, coords: Tensor, options: Any) -> Tensor:
-    runs: list[Any] = []
+    runs: list[Launch] = []
     token = launches.set(runs)
     try:
         out = compute(input, coords, *options)
@@ -51,7 +53,8 @@ def _learn(key: Any, compute: Any, input: Tensor, coords: Tensor, options: Any) 
         launches.reset(token)
     if len(_known) >= _CAPACITY:
         _known.clear()
-    _known[key] = _as_launch(runs, input, coords, out)
+    if _is_constant(options):
+        _known[key] = _as_launch(runs, input, coords, out)
     return out
 
 

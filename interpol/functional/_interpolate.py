@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from interpol._backends.tables import TableOptions, narrowed
-from interpol._engine import anchors, sampling, separable
+from interpol._engine import anchors, sampling, separable, shortcut
 from interpol._engine.anchors import Factor, Shape
 from interpol._engine.arguments import check_shape, check_tensor
 from interpol._engine.ragged import ragged
@@ -107,22 +107,16 @@ def _resample(
     return out.movedim(-1, 1) if last else out
 
 
-@ragged(input="batch", size="sizes", scale_factor="sizes")
-def interpolate(
+def _interpolate(
     input: Tensor,
-    size: Shape = None,
-    scale_factor: Factor = None,
-    mode: Mode = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
+    _: Tensor,
+    size: Shape,
+    scale_factor: Factor,
+    mode: Mode,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+    antialias: bool,
 ) -> Tensor:
-    """`torch.nn.functional.interpolate`, with every mode in any number of spatial axes.
-
-    A channels-last input gives a channels-last result. uint8 is an intensity, rounded and
-    clamped. Beyond torch, ``mode`` may be an integer from 0 to 7: `interpol.resize` with that
-    order and mirrored edges, placing the samples by the ratio of the sizes.
-    """
     check_tensor("interpolate", "input", input)
     if input.dim() < 3 or any([n == 0 for n in input.shape[2:]]):
         raise ValueError(
@@ -142,3 +136,28 @@ def interpolate(
     anchor, bound = ("c", "dct1") if corners else ("e", "dct2")
     out = resize(image, None, sizes, anchor, mode, True, bound, True, 0, antialias)
     return narrowed(out, torch.uint8) if input.dtype == torch.uint8 else out
+
+
+@ragged(input="batch", size="sizes", scale_factor="sizes")
+def interpolate(
+    input: Tensor,
+    size: Shape = None,
+    scale_factor: Factor = None,
+    mode: Mode = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.interpolate`, with every mode in any number of spatial axes.
+
+    A channels-last input gives a channels-last result. uint8 is an intensity, rounded and
+    clamped. Beyond torch, ``mode`` may be an integer from 0 to 7: `interpol.resize` with that
+    order and mirrored edges, placing the samples by the ratio of the sizes.
+    """
+    if torch.jit.is_scripting():
+        return _interpolate(
+            input, input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+        )
+    else:
+        options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+        return shortcut.call(_interpolate, input, input, options)

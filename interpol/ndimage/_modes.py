@@ -32,7 +32,7 @@ _MODES = {
     "constant": Mode(codes.DCT1, codes.DCT1, margin=0.0),
     "grid-constant": Mode(codes.ZERO, codes.DCT1, pads=True),
     "nearest": Mode(codes.REPLICATE, codes.DCT2, pads=True),
-    "mirror": Mode(codes.DCT1, codes.DCT1, tie_fold=codes.MIRROR),
+    "mirror": Mode(codes.DCT1, codes.DCT1, tie_fold=codes.MIRROR_TIE),
     "reflect": _REFLECT,
     "grid-mirror": _REFLECT,
     "wrap": Mode(codes.DCT1, codes.DCT1, codes.WRAP, codes.WRAP),

@@ -176,6 +176,9 @@ class Twin:
             )
         return out.reshape(shape).to(o.dtype).clone(memory_format=torch.contiguous_format)
 
+    def fuse(self, source: Tensor, tables: Any, dims: list[int]) -> None:
+        """As for the compiled back ends: there is no faster pass."""
+
     def table_apply(self, source: Tensor, index: Tensor, weight: Tensor, o: TableOptions) -> Tensor:
         s = table_shapes(o, source.shape, index.shape, weight.shape)
         if any(n == 0 for n in s.source + s.target + s.table):

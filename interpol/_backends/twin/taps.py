@@ -92,7 +92,10 @@ def _fold_coordinate(x: Tensor, n: Tensor, fold: int) -> tuple[Tensor, Tensor]:
         span = (last - 2 * edge).clamp(min=1)
         m = torch.fmod((x - edge).abs(), 2 * span)
         slope = torch.where((x < edge) ^ (m > span), -slope, slope)
-        x = torch.where(beyond, torch.where(m > span, 2 * span - m, m) + edge, x)
+        folded = torch.where(m > span, 2 * span - m, m) + edge
+        if fold == codes.MIRROR_TIE:
+            folded = torch.where((x > 0) & (m == last + 0.5), last - 1, folded)
+        x = torch.where(beyond, folded, x)
     return torch.minimum(x.clamp(min=0), last), slope * ((x > 0) & (x < last))
 
 
