@@ -1,5 +1,6 @@
 """The cost of a tiny call, the memory beyond inputs and outputs, and the growth with size."""
 
+import dataclasses
 import subprocess
 import sys
 import timeit
@@ -10,7 +11,7 @@ from pathlib import Path
 import torch
 
 import interpol
-from benchmarks.harness import VOLUME, Row, median_seconds, smooth_warp
+from benchmarks.harness import VOLUME, Row, race, smooth_warp
 
 
 def overhead() -> Iterator[Row]:
@@ -60,14 +61,13 @@ def memory() -> Iterator[Row]:
 def scaling() -> Iterator[Row]:
     for function in (interpol.grid_pull, interpol.grid_push):
         for order in (1, 3):
-            times = []
-            for depth in (48, 480):
-                shape = (depth, *VOLUME[1:])
-                image, grid = torch.randn(1, 1, *shape), smooth_warp(shape)
-                call = partial(function, image, grid, interpolation=order, extrapolate=True)
-                times.append(median_seconds(call))
+            options = {"interpolation": order, "extrapolate": True}
+            small, large = (
+                partial(function, torch.randn(1, 1, *shape), smooth_warp(shape), **options)
+                for shape in ((48, *VOLUME[1:]), (480, *VOLUME[1:]))
+            )
             name = f"Time for ten times the points: {function.__name__}, order {order}"
-            yield Row(name, "", times[1] / times[0], "x", 12, limit=True)
+            yield dataclasses.replace(race(name, small, "", large, 12), limit=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,9 @@ from benchmarks.harness import Row, check_same, race, smooth_warp
 
 # Where `make bench` installs it.
 PEER = Path(__file__).parents[1] / "build" / "torch-interpol"
+
+# After a call, a process's idle threads spin for a while, on the cores that the other needs.
+_SETTLE = 0.03
 
 _SERVER = """
 import sys, time, warnings
@@ -52,8 +56,11 @@ def torch_interpol() -> Iterator[Row]:
         ) as peer:
 
             def ask(line: str) -> float:
+                time.sleep(_SETTLE)
                 print(line, file=peer.stdin, flush=True)
-                return float(peer.stdout.readline())
+                seconds = float(peer.stdout.readline())
+                time.sleep(_SETTLE)
+                return seconds
 
             for shape in (512, 512), (64, 64, 64):
                 args = torch.randn(1, 1, *shape), smooth_warp(shape)

@@ -244,7 +244,7 @@ def test_a_repeated_interpolate_follows_its_input_and_its_size(engine, mode):
         image = torch.randn(2, 8, 9, 12).contiguous(memory_format=torch.channels_last)
         size += step % 2
         expected = F.interpolate(image, size.tolist(), mode=mode)
-        for given in size, size.tolist():
-            ours = engine.functional.interpolate(image, given, mode=mode)
+        for asked in size, size.tolist():
+            ours = engine.functional.interpolate(image, asked, mode=mode)
             assert_close(ours, expected)
             assert ours.stride() == expected.stride()

@@ -45,9 +45,7 @@ def test_operator(op):
         assert_runs(run, op, extra)
 
 
-@pytest.mark.skipif(
-    torch.__version__ < "2.14", reason="2.10 loses the constants of a decomposition"
-)
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="2.10 loses a decomposed constant")
 def test_an_earlier_program_with_free_sizes():
     options = {"interpolation": 2, "bound": "dct1", "prefilter": True}
     op = Operator(interpol.grid_pull, reference.grid_pull, LINE, LINE_GRID, **options)

@@ -39,7 +39,11 @@ def locate(
         index = _along(offset, 0, ndim - d) + index
         stride = stride * sizes[d]
     outside = (verdict == 1) | (verdict == 3)
-    return Taps(axes, torch.minimum(index, spare), outside, (verdict == 2) | (verdict == 4))
+    if torch.jit.is_scripting() and index.is_cpu:
+        index.clamp_max_(int(spare))  # Several times faster. Exporting does not script.
+    else:
+        index = torch.minimum(index, spare)
+    return Taps(axes, index, outside, (verdict == 2) | (verdict == 4))
 
 
 def _along(taps: Tensor, axis: int, ndim: int) -> Tensor:
