@@ -108,6 +108,7 @@ class Piece(abc.ABC):
     box: Box | None  # None where every point gives the fill
     held: int = 0  # bytes, whatever the number of channels
     per_channel: int = 0  # bytes beside the box's
+    converts = False  # whether `sample` takes the source's own type
 
     @abc.abstractmethod
     def sample(self, s: Settings, coefficients: Array, out: Array) -> None:
@@ -198,7 +199,8 @@ class Job:
                 piece.sample(t, t.coefficients(t.converted(part(samples)), box), part(out))
             return
         # One name for all three, so that no more than two are alive.
-        samples = s.converted(samples)
+        if s.masks or max(s.filters) > 1 or not piece.converts:
+            samples = s.converted(samples)
         if s.masks and not np.isfinite(samples).all():
             _sample_known(s, piece, box, samples, out)
             return

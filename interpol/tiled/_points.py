@@ -12,7 +12,7 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._engine import points
 from interpol.tiled._boxes import Axis, Box, Region, as_box, blocks, shape_of, slices
-from interpol.tiled._pieces import Geometry, Job, Piece, Settings, torch_dtype
+from interpol.tiled._pieces import Geometry, Job, Piece, Settings
 from interpol.tiled._reading import Array, read
 
 # A piece is sampled in blocks of this many points, which stay in cache until they are rounded.
@@ -88,13 +88,15 @@ class _Points(Piece):
             return
         box, origin = _cover(axes, _less(extents, self.origin))
         origin = [a + b for a, b in zip(self.origin, origin, strict=True)]
-        image = torch.from_numpy(read(coefficients, ((range(len(coefficients)),), *box)))
+        samples = read(coefficients, ((range(len(coefficients)),), *box))
+        ready = samples.dtype == f"f{s.real.itemsize}" and samples.flags.behaved
+        image = torch.from_numpy(samples if ready or not self.converts else s.converted(samples))
         # Where the result jumps, float32's rounding must not choose the side.
         jumps = s.labels or 0 in s.order or not (finite and math.isfinite(s.fill))
         far = max(max(-low, high) for low, high in _less(extents, origin)) > _FLOAT32_REACH
         real = torch.float64 if jumps or far else s.real
         coords = self.coords(block, np.array(origin, float), real)
-        o = s.options(torch_dtype(coefficients.dtype))._replace(source=self.source)
+        o = s.options(image.dtype)._replace(source=self.source)
         if self.source == codes.MATRIX:
             o = o._replace(lattice=[len(span) for span in block])
         if s.labels:
@@ -117,6 +119,8 @@ class _MatrixPoints(_Points):
     def __init__(self, s: Settings, region: Region, matrix: Array) -> None:
         self._linear, self._shift = matrix[:, :-1], matrix[:, -1]
         super().__init__(s, region)
+        # The blocks' boxes overlap little, and each is then still in cache when it is sampled.
+        self.converts = not any(axis.repeats for axis in s.axes)
 
     def _first(self, block: Region) -> Array:
         return (self._linear * [span.start for span in block]).sum(1) + self._shift
