@@ -7,7 +7,7 @@ TORCH ?= torch
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cuda/common/* cuda/host/*)
 
-.PHONY: demo test lint bench sanitize figures
+.PHONY: demo test lint bench sanitize sanitized-library figures
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py demo.png
@@ -26,22 +26,26 @@ bench: $(VENV)/.bench build/torch-interpol build/registration-peers
 figures: $(VENV)/.demo
 	$(BIN)/python docs/figures.py
 
-# Needs GCC and CMake. Python is not instrumented, so the runtimes are loaded ahead of it.
-sanitize: $(VENV)/.test
+# Needs GCC and CMake.
+sanitized-library:
 	cmake -S . -B build/sanitize -DINTERPOL_SANITIZE=ON -DCMAKE_CXX_COMPILER=g++
 	cmake --build build/sanitize -j 2
+
+# Python is not instrumented, so the runtimes are loaded ahead of it.
+sanitize: $(VENV)/.test sanitized-library
 	INTERPOL_LIBRARY_DIR=build/sanitize ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	$(BIN)/python -m pytest -q -n 2 --capture=sys -k native \
-		tests/test_properties.py tests/test_hard_inputs.py tests/test_tables.py tests/test_warping.py
+		tests/test_properties.py tests/test_hard_inputs.py tests/test_tables.py tests/test_warping.py \
+		tests/ops/test_regions.py tests/ops/test_nms.py
 
 $(VENV)/.installed: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q "$(TORCH)" -e .
+	$(BIN)/python -m pip install -q --no-compile "$(TORCH)" -e .
 	touch $@
 
 $(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.installed
-	$(BIN)/python -m pip install -q -e ".[$*]"
+	$(BIN)/python -m pip install -q --no-compile "$(TORCH)" -e ".[$*]"
 	touch $@
 
 # The rival has our import name, so it lives outside the environment.

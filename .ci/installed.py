@@ -19,4 +19,8 @@ for name in "native", "torchscript":
         out = interpol.grid_pull(image, interpol.identity_grid((30, 40)), "cubic", prefilter=True)
     torch.testing.assert_close(out, image)
     torch.testing.assert_close(torch.autograd.grad(out.sum(), image)[0], torch.ones_like(image))
+assert interpol.ops.roi_align(image, [torch.tensor([[2.0, 2, 9, 9]])], 2).shape == (1, 3, 2, 2)
+plane = interpol.resize(torch.rand(8, 8), shape=[48, 48], interpolation=3)
+found = interpol.registration.register(plane[:, 2:42], plane[:, :40], "rigid").displacement
+assert abs(found[..., 1].mean() - 2) < 0.1
 print(f"The wheel runs beside torch {torch.__version__}.")

@@ -24,7 +24,6 @@ def elastix(fixed, moving, mm, threads):
     stage["WriteResultImage"] = ["false"]
     parameters.AddParameterMap(stage)
     method = itk.ElastixRegistrationMethod.New(*images, parameter_object=parameters)
-    method.SetNumberOfThreads(threads)
     start = time.perf_counter()
     method.Update()
     seconds = time.perf_counter() - start

@@ -9,7 +9,7 @@ import pytest
 from tests.transforms import operators
 from tests.transforms.operators import engine
 
-# The long run: ONNX with every option and free sizes, and 200 seeds for the gradchecks.
+# The long run: every operator in every test, ONNX with every option and free sizes, and 200 seeds.
 THOROUGH = os.environ.get("INTERPOL_TEST_THOROUGH") == "1"
 
 OPERATORS = [
@@ -20,4 +20,8 @@ OPERATORS = [
 # These two reach every rule of Points and Prefilter.
 PULL_AND_PUSH = engine.OPERATORS[:2]
 
+# The slowest tests leave to the long run the operators that add little to another.
+DISTINCT = [op for op in OPERATORS if THOROUGH or not op.similar]
+
 each_operator = pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
+each_distinct = pytest.mark.parametrize("op", DISTINCT, ids=lambda op: op.name)

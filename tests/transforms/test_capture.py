@@ -9,7 +9,14 @@ from torch.fx.experimental import _config as shape_config
 
 import interpol
 from tests.transforms import transforms
-from tests.transforms.table import OPERATORS, PULL_AND_PUSH, each_operator
+from tests.transforms.table import (
+    DISTINCT,
+    OPERATORS,
+    PULL_AND_PUSH,
+    THOROUGH,
+    each_distinct,
+    each_operator,
+)
 from tests.transforms.transforms import assert_same
 
 
@@ -61,7 +68,7 @@ def test_a_traced_push_broadcasts_other_batches(example):
 
 @pytest.mark.parametrize(
     ("op", "strict"),
-    [pytest.param(op, False, id=op.name) for op in OPERATORS]
+    [pytest.param(op, False, id=op.name) for op in DISTINCT]
     # Strict export is dynamo, which meets the other operators below.
     + [pytest.param(op, True, id=f"{op.name}-strict") for op in PULL_AND_PUSH],
 )
@@ -71,7 +78,7 @@ def test_export(op, strict):
     assert_behaves(reloaded(program, torch.export).module(), op)
 
 
-@each_operator
+@each_distinct
 @shape_config.patch(use_duck_shape=False)  # Sizes that are equal by chance would share a symbol.
 def test_compile_once_for_all_sizes(op):
     compiled = torch.compile(op.call, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -98,8 +105,9 @@ def test_compile_of_transforms(op):
 
 
 def test_inductor():
-    calls = [op.call for op in OPERATORS]
-    inputs = [transforms.leaves(op.inputs()) for op in OPERATORS]
+    chosen = PULL_AND_PUSH + [op for op in OPERATORS if THOROUGH and op not in PULL_AND_PUSH]
+    calls = [op.call for op in chosen]
+    inputs = [transforms.leaves(op.inputs()) for op in chosen]
 
     def results(outs):
         flat = [x for own in inputs for x in own]
@@ -113,5 +121,5 @@ def test_inductor():
     def together(inputs):
         return [call(*own) for call, own in zip(calls, inputs, strict=True)]
 
-    expected = [op.reference(*own) for op, own in zip(OPERATORS, inputs, strict=True)]
+    expected = [op.reference(*own) for op, own in zip(chosen, inputs, strict=True)]
     assert_same(results(together(inputs)), results(expected))

@@ -2,12 +2,20 @@ import pytest
 import torch
 
 from tests.transforms import transforms
-from tests.transforms.table import each_operator
+from tests.transforms.table import DISTINCT, OPERATORS, each_distinct, each_operator
 from tests.transforms.transforms import assert_same
 
+BASIC = [transforms.backward, transforms.duals, transforms.grad, transforms.vmap]
 
-@each_operator
-@pytest.mark.parametrize("transform", transforms.ALL, ids=lambda t: t.__name__)
+
+@pytest.mark.parametrize(
+    ("op", "transform"),
+    [
+        pytest.param(op, t, id=f"{t.__name__}-{op.name}")
+        for op in OPERATORS
+        for t in (transforms.ALL if op in DISTINCT else BASIC)
+    ],
+)
 def test_transform(op, transform):
     inputs = op.inputs()
     assert_same(transform(op.call, inputs), transform(op.reference, inputs))
@@ -28,7 +36,7 @@ def test_finite_differences(op):
     assert torch.autograd.gradgradcheck(op.call, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 
-@each_operator
+@each_distinct
 def test_linearize(op):
     inputs = op.inputs()
     tangents = transforms.probes(inputs)

@@ -8,7 +8,7 @@ from interpol._backends.twin import prefilter
 from tests import oracle
 from tests.transforms import reference
 from tests.transforms.operators import GRID, LINE, LINE_GRID, Module, Operator
-from tests.transforms.table import THOROUGH, each_operator
+from tests.transforms.table import THOROUGH, each_distinct
 from tests.transforms.test_primitives import each_call, each_primitive
 from tests.transforms.transforms import assert_same
 
@@ -36,7 +36,7 @@ def assert_runs(run, op, extra):
     assert_same(run(*inputs), [op.reference(*(x.double() for x in inputs)).float()], 1e-4)
 
 
-@each_operator
+@each_distinct
 def test_operator(op):
     op = op if THOROUGH else op.for_onnx or op
     shapes = op.dynamic_shapes() if THOROUGH else None

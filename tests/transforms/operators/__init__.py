@@ -18,10 +18,12 @@ class Operator:
     """`function(*operands, **options)`, and a plain-torch `reference` with the same arguments.
 
     Every operand is differentiated. Put any other tensor among the options. `onnx` replaces
-    some options in the short run of the ONNX test, whose time grows with the order.
+    some options in the short run of the ONNX test, whose time grows with the order. `similar`
+    marks one that works much as another does.
     """
 
-    def __init__(self, function, reference, *operands, onnx=None, **options):
+    def __init__(self, function, reference, *operands, onnx=None, similar=False, **options):
+        self.similar = similar
         self.function, self.operands, self.options = function, operands, options
         self.for_onnx = onnx and Operator(function, reference, *operands, **options | onnx)
         self.name = function.__name__

@@ -1,7 +1,5 @@
 # ruff: noqa: E501
-"""Deformable convolution has rules of its own. The others here are in the long run only."""
-
-import os
+"""Deformable convolution has rules of its own. The others are geometry over Points."""
 
 import torch
 from torch import Tensor
@@ -60,10 +58,7 @@ def plain_roi_align_rotated(input, boxes, interpolation):
 # fmt: off
 OPERATORS = [
     Operator(deform_conv2d, plain_deform_conv2d, uniform("2", 2, "5", "6"), uniform("2", 4, "4", "6"), uniform(2, 2, 2, 1), uniform("2", 2, "4", "6"), interpolation=3, onnx=LINEAR),
+    Operator(attention, plain_attention, uniform("2", 6, 2, 2), uniform("2", "3", 2, 1, 2, 2, low=-0.2, high=1.2), uniform("2", "3", 2, 1, 2), interpolation=2, similar=True),
+    Operator(roi_align_rotated, plain_roi_align_rotated, uniform("2", 2, "6", "7"), uniform("3", 5, low=0.5, high=7), interpolation=2, similar=True),
 ]
-if os.environ.get("INTERPOL_TEST_THOROUGH") == "1":
-    OPERATORS += [
-        Operator(attention, plain_attention, uniform("2", 6, 2, 2), uniform("2", "3", 2, 1, 2, 2, low=-0.2, high=1.2), uniform("2", "3", 2, 1, 2), interpolation=2),
-        Operator(roi_align_rotated, plain_roi_align_rotated, uniform("2", 2, "6", "7"), uniform("3", 5, low=0.5, high=7), interpolation=2),
-    ]
 # fmt: on

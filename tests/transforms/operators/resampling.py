@@ -131,21 +131,21 @@ PLANE, MIRROR = uniform("4", "5"), {"order": 3, "mode": "mirror"}
 
 # fmt: off
 OPERATORS = [
-    Operator(interpol.warp, warp, IMAGE, FIELD, interpolation=2, bound="dct2", extrapolate=1, onnx=LINEAR),
-    Operator(interpol.warp_push, warp_push, VALUES, FIELD, interpolation=2, bound="dft", extrapolate=1, onnx=LINEAR),
+    Operator(interpol.warp, warp, IMAGE, FIELD, interpolation=2, bound="dct2", extrapolate=1, onnx=LINEAR, similar=True),
+    Operator(interpol.warp_push, warp_push, VALUES, FIELD, interpolation=2, bound="dft", extrapolate=1, onnx=LINEAR, similar=True),
     Operator(interpol.affine_pull, affine_pull, IMAGE, MATRIX, interpolation=3, bound="zero", extrapolate=1, onnx=LINEAR),
-    Operator(interpol.affine_push, affine_push, IMAGE, MATRIX, interpolation=2, bound="dct1", extrapolate=1, onnx=LINEAR),
+    Operator(interpol.affine_push, affine_push, IMAGE, MATRIX, interpolation=2, bound="dct1", extrapolate=1, onnx=LINEAR, similar=True),
     Operator(sample, plain_sample, IMAGE, GRID, uniform("2", "3", "2"), interpolation=3, onnx=LINEAR),
-    Operator(apply_tables, plain_apply_tables, LINE, uniform("2", "3", 2)),
+    Operator(apply_tables, plain_apply_tables, LINE, uniform("2", "3", 2), similar=True),
     Operator(interpol.resize, resize, IMAGE, factor=1.5, anchor="e", interpolation=3, bound="dct2", onnx=LINEAR),
-    Operator(interpol.restrict, restrict, IMAGE, shape=[3, 2], anchor="e", interpolation=1),
+    Operator(interpol.restrict, restrict, IMAGE, shape=[3, 2], anchor="e", interpolation=1, similar=True),
     Operator(grid_sample, plain_grid_sample, IMAGE, MATRIX, mode="bicubic", onnx={"mode": "bilinear"}),
     Operator(interpol.functional.interpolate, interpolate, IMAGE, size=[9, 3], mode="bicubic"),
-    Operator(interpol.ndimage.map_coordinates, map_coordinates, PLANE, uniform(2, "3", "2", high=4), **MIRROR, onnx={"order": 1}),
-    Operator(interpol.ndimage.affine_transform, affine_transform, PLANE, uniform(2, 3, high=0.6), **MIRROR, onnx={"order": 1}),
-    Operator(interpol.ndimage.shift, shift, PLANE, uniform(2), **MIRROR, onnx={"order": 1}),
-    Operator(interpol.ndimage.zoom, zoom, PLANE, zoom=2, **MIRROR, onnx={"order": 1}),
-    Operator(interpol.ndimage.rotate, rotate, PLANE, uniform(low=10, high=80), reshape=False, **MIRROR, onnx={"order": 1}),
-    Operator(interpol.ndimage.spline_filter, spline_filter, PLANE, output=None),
+    Operator(interpol.ndimage.map_coordinates, map_coordinates, PLANE, uniform(2, "3", "2", high=4), **MIRROR, onnx={"order": 1}, similar=True),
+    Operator(interpol.ndimage.affine_transform, affine_transform, PLANE, uniform(2, 3, high=0.6), **MIRROR, onnx={"order": 1}, similar=True),
+    Operator(interpol.ndimage.shift, shift, PLANE, uniform(2), **MIRROR, onnx={"order": 1}, similar=True),
+    Operator(interpol.ndimage.zoom, zoom, PLANE, zoom=2, **MIRROR, onnx={"order": 1}, similar=True),
+    Operator(interpol.ndimage.rotate, rotate, PLANE, uniform(low=10, high=80), reshape=False, **MIRROR, onnx={"order": 1}, similar=True),
+    Operator(interpol.ndimage.spline_filter, spline_filter, PLANE, output=None, similar=True),
 ]
 # fmt: on
