@@ -1,8 +1,11 @@
 # Each target sets up what it needs in a virtual environment.
 PYTHON ?= python3
 VENV ?= .venv
-# For instance TORCH=torch==2.13.0
+# For instance TORCH=torch==2.14.1
 TORCH ?= torch
+
+# Python then compiles only the modules that are used, and only once.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cuda/common/* cuda/host/*)
@@ -39,19 +42,20 @@ sanitize: $(VENV)/.test sanitized-library
 		tests/test_properties.py tests/test_hard_inputs.py tests/test_tables.py tests/test_warping.py \
 		tests/ops/test_regions.py tests/ops/test_nms.py
 
-$(VENV)/.installed: $(SOURCES)
+# An isolated build would compile the kernels again for each extra.
+$(VENV)/.tools:
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --no-compile "$(TORCH)" -e .
+	$(BIN)/python -m pip install -q scikit-build-core cmake ninja
 	touch $@
 
-$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.installed
-	$(BIN)/python -m pip install -q --no-compile "$(TORCH)" -e ".[$*]"
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.tools $(SOURCES)
+	$(BIN)/python -m pip install -q --no-compile --no-build-isolation "$(TORCH)" -e ".[$*]"
 	touch $@
 
 # The rival has our import name, so it lives outside the environment.
-build/torch-interpol: | $(VENV)/.installed
+build/torch-interpol: | $(VENV)/.tools
 	$(BIN)/python -m pip install -q --no-deps --target $@ torch-interpol==0.3.0
 
 # These bring versions of NumPy and SciPy of their own.
-build/registration-peers: | $(VENV)/.installed
+build/registration-peers: | $(VENV)/.tools
 	$(BIN)/python -m pip install -q --target $@ itk-elastix antspyx

@@ -59,9 +59,9 @@ INTERPOL_INLINE int write_interleaved(R* to, int components, int length, const R
   int i = 0;
   if (components == 2) {
     for (; i + L <= length; i += L) {
-      const auto x = load<Vec<R>>(a + i), y = load<Vec<R>>(b + i);
+      const Vec<R> pair[2] = {load<Vec<R>>(a + i), load<Vec<R>>(b + i)};
       repeat<2>(0, [&](int h) INTERPOL_LAMBDA {
-        const auto lane = [&](int l) INTERPOL_LAMBDA { return (l % 2 ? y : x)[h * L / 2 + l / 2]; };
+        const auto lane = [&](int l) INTERPOL_LAMBDA { return pair[l % 2][h * L / 2 + l / 2]; };
         store(to + 2 * i + h * L, from_lanes<Vec<R>>(lane));
       });
     }
