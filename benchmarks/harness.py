@@ -1,5 +1,6 @@
 """Times two calls against each other, and makes the inputs that the workloads share."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -85,9 +86,10 @@ def race(
         same(result, theirs) if callable(same) else check_same(result, theirs, same)
     del theirs
     pairs: list[tuple[float, float]] = []
-    deadline = time.perf_counter() + 2
-    while len(pairs) < 5 or (len(pairs) < 41 and time.perf_counter() < deadline):
-        pairs.append((clock(ours), (peer_clock or clock)(peer)))
+    start = time.perf_counter()
+    for count, limit in (5, math.inf), (15, 12), (41, 2):  # pairs, and seconds
+        while len(pairs) < count and time.perf_counter() - start < limit:
+            pairs.append((clock(ours), (peer_clock or clock)(peer)))
     our_ms, peer_ms = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
     detail = {"ms": our_ms, "peer ms": peer_ms}
     if inputs:

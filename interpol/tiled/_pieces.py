@@ -61,7 +61,7 @@ class Settings:
     def masks(self) -> bool:
         return self.physical and self.stored.kind == "f" and max(self.order) > 0
 
-    def _fills(self, box: Box) -> bool:
+    def fills(self, box: Box) -> bool:
         """Whether the fill enters the box's prefilter."""
         return self.fill != 0 and any(
             axis.bound == codes.ZERO and (spans[0].start == 0 or spans[-1].stop == axis.size)
@@ -73,7 +73,7 @@ class Settings:
         stored, real = self.stored.itemsize, 0 if self.labels else self.real.itemsize
         each = stored + max(stored, real)
         if max(self.filters) > 1:
-            copies = len(box) + 4 if self._fills(box) else 2
+            copies = len(box) + 4 if self.fills(box) else 2
             each = max(each, copies * real + (stored if self.stored.kind == "c" else 0))
         return math.prod(shape_of(box)) * (each + (real + 1 if self.masks else 0))
 
@@ -85,9 +85,9 @@ class Settings:
     def coefficients(self, samples: Array, box: Box) -> Array:
         if max(self.filters) < 2:
             return samples
-        fill = self.fill if self._fills(box) else 0.0
+        fill = self.fill if self.fills(box) else 0.0
         o = self.options(self.real)._replace(order=self.filters, fill=fill)
-        return sampling.coefficients(torch.from_numpy(samples), o).numpy()
+        return sampling.coefficients(to_tensor(samples, "source"), o).numpy()
 
     def store(self, values: Tensor, out: Array) -> None:
         if values.is_floating_point() and out.dtype.kind != "f":
@@ -199,7 +199,9 @@ class Job:
                 piece.sample(t, t.coefficients(t.converted(part(samples)), box), part(out))
             return
         # One name for all three, so that no more than two are alive.
-        if s.masks or max(s.filters) > 1 or not piece.converts:
+        # The prefilter widens integers into its own result, which saves a whole box.
+        filters_integers = max(s.filters) > 1 and s.stored.kind != "f" and not s.fills(box)
+        if s.masks or not (filters_integers or (piece.converts and max(s.filters) < 2)):
             samples = s.converted(samples)
         if s.masks and not np.isfinite(samples).all():
             _sample_known(s, piece, box, samples, out)
