@@ -59,6 +59,11 @@ void prepare_output([[maybe_unused]] void* data, [[maybe_unused]] i64 bytes) {
 #endif
 }
 
+INTERPOL_EXPORT int interpol_prepare(void* data, intptr_t bytes) {
+  prepare_output(data, bytes);
+  return 0;
+}
+
 INTERPOL_EXPORT void interpol_use_threads(ParallelFor run, GetNumThreads count) {
   parallel_for = run;
   get_num_threads = count;

@@ -90,6 +90,9 @@ class Compiled(abc.ABC):
     def suppress(self, *operands: Any) -> Tensor:
         return overlap.suppress(self.run_suppress, *operands)
 
+    def prepare(self, target: Tensor) -> None:  # noqa: B027
+        """Readies a fresh, contiguous tensor that torch is about to fill."""
+
     def fuse(self, source: Tensor, tables: Any, dims: list[int]) -> Pass | None:
         """One pass that equals table_apply along each of dims, if the back end has a faster one."""
         return None
@@ -202,6 +205,7 @@ class Compiled(abc.ABC):
         real = real_dtype([source.dtype, o.dtype])
         target = source.new_empty(source.shape, dtype=real if axes else o.dtype)
         if not (axes and source.dtype == real and source.is_contiguous()):
+            self.prepare(target)
             source = target.copy_(source)
         for axis in axes:
             self.run_filter(*_plan_filter(source.shape, axis, o.transpose, real), source, target)

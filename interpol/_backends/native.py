@@ -22,7 +22,14 @@ from interpol._backends.tables import Table
 INSTRUCTION_SETS = ("avx2", "baseline")
 
 _POINTERS = {"gather": 6, "scatter": 6, "vote": 6, "contract": 8, "prefilter": 4}
-_POINTERS |= {"table_apply": 6, "table_dot": 6, "product": 3, "suppress": 4, "fused": 3}
+_POINTERS |= {
+    "table_apply": 6,
+    "table_dot": 6,
+    "product": 3,
+    "suppress": 4,
+    "fused": 3,
+    "prepare": 2,
+}
 _STRUCTS = Plan, Filter, Table, Product, Overlap, Fused
 _MEND = "reinstall interpol-engine where a C++17 compiler (GCC or Clang) is on the PATH"
 
@@ -77,6 +84,9 @@ class Native(Compiled):
 
     def run(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
         self._kernels[kernel](call.address, *[t if t is None else t.data_ptr() for t in buffers])
+
+    def prepare(self, target: Tensor) -> None:
+        self._kernels["prepare"](target.data_ptr(), target.nbytes)
 
     def fuse(self, source: Tensor, tables: Any, dims: list[int]) -> Pass | None:
         return plan_pass(self._kernels["fused"], source, tables, dims)
