@@ -1,9 +1,11 @@
 """What the operators share: their options, and a tile computed piece by piece within a budget."""
 
 import abc
+import ctypes
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +22,9 @@ from interpol._engine import sampling
 from interpol.ndimage._arrays import _rounded, to_tensor
 from interpol.tiled._boxes import Axis, Box, Region, as_box, halo_of, halves, shape_of, slices
 from interpol.tiled._reading import Array, read
+
+# Bytes, from which a tile takes long enough to hide a trim of the heap.
+_LARGE_TILE = 1 << 22
 
 
 def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
@@ -150,6 +155,17 @@ def one_thread() -> Any:
     return _openmp().limit(limits=1)
 
 
+@functools.cache
+def _trimmer() -> Any:
+    return getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps the chunks that each of Zarr's threads has freed, and they add up over a run."""
+    if trim := _trimmer():
+        trim(0)
+
+
 def _sample_known(s: Settings, piece: Piece, box: Box, samples: Array, out: Array) -> None:
     """Interpolates the finite samples and their mask, and divides."""
     known = np.isfinite(samples)
@@ -233,4 +249,6 @@ class Job:
                 for piece in self.pieces(spatial, field):
                     self._compute(piece, source, lead, out[(..., *slices(piece.region, spatial))])
                     del piece
+        if out.nbytes >= _LARGE_TILE:
+            _return_freed_memory()
         return out
