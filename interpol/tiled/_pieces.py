@@ -214,10 +214,13 @@ class Job:
             for part, t in (np.real, s), (np.imag, replace(s, fill=0.0)):
                 piece.sample(t, t.coefficients(t.converted(part(samples)), box), part(out))
             return
-        # One name for all three, so that no more than two are alive.
-        # The prefilter widens integers into its own result, which saves a whole box.
-        filters_integers = max(s.filters) > 1 and s.stored.kind != "f" and not s.fills(box)
-        if s.masks or not (filters_integers or (piece.converts and max(s.filters) < 2)):
+        if max(s.filters) > 1:
+            # The prefilter widens integers into its own result, which saves a whole box.
+            widened_later = s.stored.kind != "f" and not s.fills(box)
+        else:
+            widened_later = piece.converts
+        # One name for the samples, floats and coefficients, so that no more than two are alive.
+        if s.masks or not widened_later:
             samples = s.converted(samples)
         if s.masks and not np.isfinite(samples).all():
             _sample_known(s, piece, box, samples, out)
