@@ -155,3 +155,49 @@ def test_every_option_of_the_primitive(engine, data):
         weight,
         *extra,
     )
+
+
+@quick(25)
+@given(data=st.data())
+def test_channels_last_operands(engine, data):
+    """Vectors of channels, with samples and values that are not all finite."""
+    draw = data.draw
+    torch.manual_seed(draw(st.integers(0, 999)))
+    ndim, channels = draw(st.integers(1, 3)), draw(st.sampled_from([8, 16, 21, 40]))
+    dtype = draw(st.sampled_from([torch.float32, torch.float64]))
+    shape, lattice = sizes(draw, ndim, 7), [draw(st.integers(1, 90)), draw(st.integers(1, 5))]
+    order, bound = draw(st.sampled_from([0, 1, 1, 2, 3])), draw(st.sampled_from([0, 0, 1, 3, 6]))
+    o = Options(dtype, [order] * ndim, [bound] * ndim, [], reduce=draw(st.booleans()))
+    coords = coordinates(draw, (2, *lattice, ndim), 8, dtype)
+    weight = torch.randn(2, *lattice, dtype=dtype)
+    image, values = (
+        torch.randn(2, *tail, channels, dtype=dtype) for tail in (shape, lattice[: 2 - o.reduce])
+    )
+    for tensor in image, values:
+        if draw(st.integers(0, 2)) == 0:
+            tensor.view(-1)[torch.randint(tensor.numel(), ())] = torch.nan
+    image, values = image.movedim(-1, 1), values.movedim(-1, 1)
+
+    def partials(image, values, coords, weight):
+        return (
+            points.gather(image, coords, weight, None, o),
+            points.scatter(values, coords, weight, None, list(image.shape), o),
+            *points.CONTRACT(image, values, coords, weight, None, [True, True], o),
+        )
+
+    ours = engine.wrap(partials)(image, values, coords, weight)
+    with interpol.backend.use("torchscript"):
+        theirs = partials(image, values, coords, weight)
+    tolerance = 2000 * torch.finfo(dtype).eps
+    assert_close(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+@pytest.mark.parametrize("order", [2, 4, 5, 6])
+def test_samples_beside_a_window_are_not_used(engine, order):
+    """A vector is wider than these rows. The last windows must not read past the tensor either."""
+    padded = torch.full((9, 12, 19), torch.nan)
+    image = padded[..., :11].normal_()
+    grid = interpol.identity_grid(image.shape) + 0.25
+    for tensor in image, image.clone():
+        for part in grid, grid[:2]:
+            agree(engine, lambda x, g: interpol.grid_pull(x, g, order, "dct2", True), tensor, part)

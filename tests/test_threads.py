@@ -51,6 +51,16 @@ def test_the_same_bits_for_any_number_of_threads(native, threads, shape, order):
             assert_close(result, results[0], rtol=0, atol=0, equal_nan=True)
 
 
+def test_many_channels_have_the_same_bits_too(native, threads):
+    values, grid = torch.randn(3, 37, 40, 50), wavy_grid(3, (40, 50))
+    results = []
+    for count in 1, 2, 10:
+        threads(count)
+        results.append(interpol.grid_push(values, grid, None, 1, "dft", True))
+    assert torch.equal(results[0], results[1])
+    assert torch.equal(results[0], results[2])
+
+
 def warp_and_back(seed):
     generator = torch.Generator().manual_seed(seed)
     image, grid = (

@@ -1,5 +1,6 @@
 // The gather loops. Each sums a block's windows with common/jet.h, and differs from the others
 // in what a vector holds: points, the taps of a row, or channels.
+#include "pack.h"
 #include "sampler.h"
 #include "windows.h"
 
@@ -14,7 +15,7 @@ INTERPOL_INLINE void store_jet(R* out, const Jet<Vec<R>, D, Nu>& jet) {
 
 // One point a lane, one load a tap: any strides, storage and orders.
 template <class R, class S, int D, int N, int Nu>
-void blend_taps(const Block<R>& block, const void* image, R* out, i64) {
+__attribute__((noinline)) void blend_taps(const Block<R>& block, const void* image, R* out, i64) {
   const Window window = block.window;
   for_groups<D, N>(block, window, static_cast<const S*>(image),
                    [&](const Group<R>& group, int i) INTERPOL_LAMBDA {
@@ -48,39 +49,91 @@ void blend_pairs(const Block<R>& block, const void* image, R* out, i64) {
       });
 }
 
-// Higher orders: a vector holds a row of one point's taps. The last axis is summed afterwards,
-// one point a lane.
+// A row that is shorter than its load brings `extra` elements, which are dropped. That is much
+// faster than a masked load, but must not happen at the very end of the image.
+template <class R>
+INTERPOL_INLINE bool reads_past_image(const Block<R>& block, int extra) {
+  using Offsets = Vec<i64>;
+  const i64 last = block.window.last - extra;
+  Offsets room{};
+  each_bit(block.live, [&](int g) INTERPOL_LAMBDA {
+    repeat<kLanes<R> / kLanes<i64>>(0, [&](int k) INTERPOL_LAMBDA {
+      room |= last - load<Offsets>(block.group[g].offset + k * kLanes<i64>);
+    });
+  });
+  bool past = false;
+  repeat<kLanes<i64>>(0, [&](int l) INTERPOL_LAMBDA { past |= room[l] < 0; });
+  return past;
+}
+
+// Orders 2 and 3 in float32: each 16-byte part of a vector holds a row of one point's taps. The
+// last axis is summed afterwards, one point a lane.
+template <int D, int N, int Nu>
+void blend_parts(const Block<float>& block, const void* image, float* out, i64) {
+  using V = Vec<float>;
+  if (N < 4 && reads_past_image(block, 4 - N))
+    return blend_taps<float, float, D, 0, Nu>(block, image, out, 0);
+  const Window window = block.window;
+  const auto* samples = static_cast<const float*>(image);
+  for_groups<D, N>(block, window, samples, [&](const Group<float>& group, int i) INTERPOL_LAMBDA {
+    Jet<V, D - 1, Nu> rows[4];
+    static_for<4>([&](auto l) INTERPOL_LAMBDA {
+      const i64 offset[2] = {group.offset[l], group.offset[l + kLanes<float> - 4]};
+      const auto leaf = [&](const float* at) INTERPOL_LAMBDA {
+        return Jet<V, 0, Nu>{from_parts<float>(
+            [&](int p) INTERPOL_LAMBDA { return load<VecN<float, 4>>(at + offset[p]); })};
+      };
+      rows[l] =
+          blend<V, D - 1, Nu>(PartTaps<N, decltype(l)::value>{{window, group}}, samples, leaf);
+    });
+    auto sum = Jet<V, D, Nu>::empty_sum();
+    for_heads<D, 0, Nu>([&](int slot, int head, int k) INTERPOL_LAMBDA {
+      V columns[4];
+      repeat<4>(0, [&](int l) INTERPOL_LAMBDA { columns[l] = rows[l].slot[head]; });
+      transpose_parts(columns);
+      repeat<N>(0, [&](int t) INTERPOL_LAMBDA {
+        sum.slot[slot] += group.weight[k][D - 1][t] * columns[t];
+      });
+    });
+    store_jet(out + i, sum);
+  });
+}
+
+// Longer rows, and those of float64, take whole vectors. The last overlaps the one before it.
 template <class R, int D, int N, int Nu>
 void blend_rows(const Block<R>& block, const void* image, R* out, i64) {
-  constexpr int L = kLanes<R>, kWidth = N == 3 ? 3 : 4;
-  using Row = VecN<R, 4>;
+  constexpr int L = kLanes<R>, kVectors = ((N ? N : kMaxTaps) + L - 1) / L, kWidth = L < 4 ? L : 4;
+  using Row = Pack<R, kVectors>;
   const Window window = block.window;
-  const auto leaf = [](const R* at)
-                        INTERPOL_LAMBDA { return Jet<Row, 0, Nu>{load_row<kWidth>(at)}; };
-  for_groups<D, N>(
-      block, window, static_cast<const R*>(image),
-      [&](const Group<R>& group, int i) INTERPOL_LAMBDA {
-        auto sum = Jet<Vec<R>, D, Nu>::empty_sum();
-        for_rows<kWidth, N>(window.taps[D - 1], [&](int first, int covered) INTERPOL_LAMBDA {
-          Jet<Row, D - 1, Nu> rows[L];
-#pragma GCC unroll 2
-          for (int l = 0; l < L; ++l) {
-            const R* at = static_cast<const R*>(image) + first + group.offset[l];
-            rows[l] = blend<Row, D - 1, Nu>(LaneTaps<R, N>{{window, group}, l}, at, leaf);
-          }
-          for_heads<D, 0, Nu>([&](int slot, int head, int k) INTERPOL_LAMBDA {
-            Vec<R> columns[4];
-            load_columns<4, R>(
-                [&](int l)
-                    INTERPOL_LAMBDA { return reinterpret_cast<const R*>(&rows[l].slot[head]); },
-                columns);
-            repeat<kWidth>(0, [&](int t) INTERPOL_LAMBDA {
-              if (t >= covered) sum.slot[slot] += group.weight[k][D - 1][first + t] * columns[t];
-            });
-          });
-        });
-        store_jet(out + i, sum);
+  const int taps = N ? N : window.taps[D - 1];
+  if (taps < L && reads_past_image(block, L - taps))
+    return blend_taps<R, R, D, 0, Nu>(block, image, out, 0);
+  const auto first = [taps](int k) INTERPOL_LAMBDA { return greater(lesser(k * L, taps - L), 0); };
+  const auto leaf = [&](const R* at) INTERPOL_LAMBDA {
+    return Jet<Row, 0, Nu>{
+        Row::of([&](int k) INTERPOL_LAMBDA { return load<Vec<R>>(at + first(k)); })};
+  };
+  const auto* samples = static_cast<const R*>(image);
+  for_groups<D, N>(block, window, samples, [&](const Group<R>& group, int i) INTERPOL_LAMBDA {
+    Jet<Row, D - 1, Nu> rows[L];
+    for (int l = 0; l < L; ++l)
+      rows[l] = blend<Row, D - 1, Nu>(LaneTaps<R, N>{{window, group}, l}, samples + group.offset[l],
+                                      leaf);
+    auto sum = Jet<Vec<R>, D, Nu>::empty_sum();
+    for_heads<D, 0, Nu>([&](int slot, int head, int k) INTERPOL_LAMBDA {
+      Vec<R> columns[kVectors * L];
+      repeat<kVectors * L / kWidth>(0, [&](int q) INTERPOL_LAMBDA {
+        const auto at = [&](int l) INTERPOL_LAMBDA {
+          return reinterpret_cast<const R*>(&rows[l].slot[head]) + q * kWidth;
+        };
+        load_columns<kWidth, R>(at, columns + q * kWidth);
       });
+      repeat<N>(taps, [&](int t) INTERPOL_LAMBDA {
+        sum.slot[slot] += group.weight[k][D - 1][t] * columns[t / L * L + t - first(t / L)];
+      });
+    });
+    store_jet(out + i, sum);
+  });
 }
 
 // Channels-last: a vector holds adjacent channels of one point.
@@ -140,8 +193,16 @@ Blender<R> channel_blender(const Block<R>& block) {
     if constexpr (std::is_same_v<S, R>) {
       if (block.has_rows()) {
         if (taps == 2) return blend_pairs<R, D, Nu>;
-        if (taps == 3) return blend_rows<R, D, 3, Nu>;
-        if (taps == 4) return blend_rows<R, D, 4, Nu>;
+        if constexpr (sizeof(R) == 4) {
+          if (taps == 3) return blend_parts<D, 3, Nu>;
+          if (taps == 4) return blend_parts<D, 4, Nu>;
+        }
+        constexpr int kLeast = sizeof(R) == 4 ? 5 : 3, kMost = D > 1 && Nu < 2 ? kMaxTaps : 4;
+        if constexpr (kLeast <= kMost) {
+          if (taps >= kLeast && taps <= kMost)
+            return with_int<kLeast, kMost>(
+                taps, [](auto n) { return blend_rows<R, D, decltype(n)::value, Nu>; });
+        }
         if (block.window.taps[D - 1] >= 4) return blend_rows<R, D, 0, Nu>;
       }
     }

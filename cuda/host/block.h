@@ -20,36 +20,55 @@ namespace interpol {
 constexpr int kTunedDims = 3;
 constexpr int kTunedNu = 2;
 
-constexpr int kGroups = 32;
-template <class R>
-constexpr int kBlock = kGroups * kLanes<R>;
+// Calls f(g) for each group in a set, which has one bit a group.
+template <class F>
+INTERPOL_INLINE void each_bit(unsigned set, const F& f) {
+  for (; set; set &= set - 1) f(__builtin_ctz(set));
+}
 
 // One vector of points.
 template <class R>
 struct alignas(64) Group {
-  i64 offset[kLanes<R>];                   // of the window, in the image
-  VecN<int, kLanes<R>> start[kTunedDims];  // of the window, along each axis
-  Mask<R> outside, hard;                   // set only in edge groups
-  Vec<R> weight[kTunedNu + 1][kTunedDims][kMaxTaps];
-  Vec<R> padding[2];  // to an odd number of cache lines, so that groups use every cache set
+  i64 offset[kLanes<R>];        // of the window, in the image
+  VecN<int, kLanes<R>> start;   // of the window, along the first axis
+  alignas(64) Mask<R> outside;  // this and `hard` are set only in edge groups
+  Mask<R> hard;
+  alignas(64) Vec<R> weight[kTunedNu + 1][kTunedDims][kMaxTaps];
+  // To an odd number of cache lines, so that groups use every cache set.
+  char padding[sizeof(offset) + sizeof(start) > 64 ? 128 : 64];
+};
+static_assert(sizeof(Group<float>) / 64 % 2 == 1 && sizeof(Group<double>) / 64 % 2 == 1);
+
+// An axis in the type of the arithmetic.
+template <class R>
+struct Limits {
+  Limits() = default;
+  Limits(const Plan& plan, const Axis& axis);
+
+  R low, high;              // as in Axis
+  R inner_low, inner_high;  // between these, no window, fold or bound has a say
+  R outer_low, outer_high;  // beyond these, a finite point is outside
+  R exact;                  // a coordinate as large as this is hard
+  R last_start, size, period, scale;
 };
 
 // The samples of a window, from its start. An axis shorter than the window repeats its last.
 struct Window {
   int taps[kTunedDims];
   i64 offset[kTunedDims][kMaxTaps];
+  i64 last;  // the offset of the image's last window
 };
 
 // What later blocks will probably read. A block's passes would otherwise alternate between
 // waiting for memory and doing arithmetic, so the longest pass asks for this as it goes.
 struct Lookahead {
   uintptr_t coords;
-  i64 coords_step;  // bytes a group
-  i64 image;        // elements, from a window of this block
+  i64 coords_step;    // bytes a group
+  i64 image, planes;  // elements from a window of this block, to later rows and to later planes
 };
 
-// Rows of one value for each point of a block.
-template <class R>
+// Rows of one value for each point of a block, and Spare more vectors.
+template <class R, int Spare = 0>
 class Rows {
  public:
   explicit Rows(i64 count) : rows_(new Row[count]) {}
@@ -59,10 +78,19 @@ class Rows {
 
  private:
   struct Row {
-    Vec<R> groups[kGroups];
+    Vec<R> groups[kGroups + Spare];
   };
   Row* rows_;
 };
+
+template <class R>
+class Block;
+
+// Sets the groups, and the sets of them, of a tuned block that has been read.
+template <class R>
+using Locator = void (*)(Block<R>& block);
+template <class R>
+Locator<R> locator(const Block<R>& block);
 
 template <class R>
 class Block {
@@ -78,6 +106,11 @@ class Block {
   void read(const Range& points);
   // Reads, then finds the windows.
   void locate(const Range& points);
+  // Takes the range and reads nothing.
+  void skip(const Range& points) {
+    range = points, groups = (range.count + L - 1) / L;
+    edges = hard = live = 0;
+  }
   // Writes the points' indices along one axis of the lattice.
   void lattice_indices(int axis, R* to) const;
 
@@ -87,10 +120,7 @@ class Block {
     for (int i = 0, end = groups * L; i < end; i += L) f(i);
   }
 
-  template <class F>
-  INTERPOL_INLINE void each_edge(const F& f) const {
-    for (unsigned left = edges; left; left &= left - 1) f(__builtin_ctz(left));
-  }
+  unsigned all_groups() const { return ~0u >> (32 - groups); }
 
   void apply_weight(R* values) const {
     const R* w = weight;
@@ -116,23 +146,28 @@ class Block {
   const Buffers& buffers;
   const int nu;
   bool tuned;
+  bool narrow;  // every offset in the image fits an int
   Window window{};
+  Limits<R> limits[kTunedDims];
 
   Range range{};
   int groups = 0;
-  unsigned edges = 0;    // one bit a group
-  bool windows = false;  // whether any point needs its window read
+  unsigned edges = 0;  // the groups in which a bound or a window has a say
+  unsigned hard = 0;   // those of them with a hard point
+  unsigned live = 0;   // the groups with a window to read; only these have weights
   Lookahead ahead{};
   Group<R>* const group;
   R* x[kMaxDims];  // by axis
   R* weight;       // null for weights of 1
 
  private:
+  const i64* index_of(i64 flat);  // in the lattice
   void add_lattice();
   void look_ahead();
 
-  bool narrow_;  // every offset in the image fits an int
-  Rows<R> rows_;
+  Locator<R> find_windows_ = nullptr;
+  i64 flat_ = 0, index_[kMaxDims] = {};
+  Rows<R, 1> rows_;  // a ramp runs past its end
   R* by_component_[kMaxDims];
 };
 

@@ -1,4 +1,4 @@
-// Values of a channels-last image. A vector holds adjacent channels, so a point's weights are
+// Sums over a channels-last image. A vector holds adjacent channels, so a point's weights are
 // found once for many of them, and a sum over samples stays in registers.
 #pragma once
 
@@ -17,14 +17,20 @@ class ChannelSums {
 
  private:
   static constexpr int L = kLanes<R>, kWidth = 4 * L;
-  // Writes sums[output * kWidth + channel].
-  using Loop = void (*)(const Block<R>& block, const void* image, R* sums);
+  // Writes sums[output][first + channel].
+  using Loop = void (*)(const Block<R>& block, const void* image, R* const* sums, i64 first);
 
-  bool finite(int outputs, int width) const;
+  bool finite(int outputs, i64 first, int width) const;
 
   const Block<R>& block_;
   Loop wide_ = nullptr, narrow_ = nullptr;
   std::vector<R> sums_, rows_;
+  R* targets_[kBlock<R>];  // in sums_, or in values that are channels-last too
 };
+
+// Writes the first-order jet of the sum over channels of values times image, if both are
+// channels-last. Otherwise, or if a point is hard or must be mended, it returns false.
+template <class R>
+bool contract_channels(const Block<R>& block, R* jets);
 
 }  // namespace interpol

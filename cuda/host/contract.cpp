@@ -1,5 +1,6 @@
 // Points, backward: the gradients of the coordinates and weights, summed over channels as they
 // are sampled, so that no derivative is stored for every channel.
+#include "channels.h"
 #include "sampler.h"
 
 namespace interpol {
@@ -82,7 +83,7 @@ void contract(const Plan& plan, const Buffers& buffers) {
     Sampler<R> sampler(plan, buffers, plan.nu + !buffers.grad_weight,
                        plan.nu + !!buffers.grad_coords);
     Block<R>& block = sampler.block;
-    const Rows<R> rows(ndim + 1 + components + 2);
+    const Rows<R> rows(ndim + 1 + components + 2), summed(ndim + 1);
     std::vector<R*> row(ndim + 1 + components);
     for (size_t i = 0; i < row.size(); ++i) row[i] = rows[i];
     R *const *gradients = row.data(), *const *cotangent = gradients + ndim + 1;
@@ -102,16 +103,22 @@ void contract(const Plan& plan, const Buffers& buffers) {
     };
     tasks.drain([&](i64 task) {
       partition.each_block(task, [&](const Range& range) {
-        block.locate(range);
+        // At order 0 the gradient is 0 wherever the points are.
+        terms.empty() && !buffers.weight ? block.skip(range) : block.locate(range);
         for (int c : termless) std::fill_n(gradients[c], block.groups * block.L, R(0));
-        if (!terms.empty()) sampler.each_channel(add_channel);
+        if (!terms.empty() && contract_channels(block, summed[0])) {
+          for (const Term& term : terms)
+            std::copy_n(summed[term.slot], block.groups * block.L, gradients[term.gradient]);
+        } else if (!terms.empty()) {
+          sampler.each_channel(add_channel);
+        }
         if (buffers.grad_weight)
           write_points<R>(weights, buffers.grad_weight, range, 0, 1, gradients + ndim);
         if (!buffers.grad_coords) return;
         for (int c = 0; c < ndim; ++c) {
           block.apply_weight(gradients[c]);
           // A point outside has no gradient, even under a cotangent that is not finite.
-          block.each_edge([&](int g) {
+          each_bit(block.edges, [&](int g) {
             R* at = gradients[c] + g * block.L;
             store(at, select(block.group[g].outside, V{}, load<V>(at)));
           });

@@ -14,7 +14,8 @@ void gather(const Plan& plan, const Buffers& buffers) {
   const i64 outputs = plan.rows * plan.channels * (plan.points / plan.samples) * components;
   prepare_output(buffers.values, outputs * size_of(layout.type));
   // Plain values need no pass of their own to reach the output.
-  const bool plain = plan.nu == 0 && !plan.reduce && !buffers.weight && layout.type == kTypeOf<R>;
+  const bool plain = plan.nu == 0 && !plan.reduce && !buffers.weight && layout.type == kTypeOf<R> &&
+                     layout.points.ndim == 1 && layout.points.stride[0] == 1;
 
   const Partition<R> partition(plan);
   Tasks tasks(partition.count, cost_of(plan));
@@ -52,7 +53,8 @@ void gather(const Plan& plan, const Buffers& buffers) {
 
 }  // namespace
 
-// The values are contiguous. For a sum they have the arithmetic type and start as zeros.
+// The values fill their memory, in any order of axes. For a sum they are contiguous, have the
+// arithmetic type and start as zeros.
 INTERPOL_EXPORT int interpol_gather(const Plan* plan, void* image, void* coords, void* weight,
                                     i64* offsets, void* values) {
   const Buffers buffers{image, coords, weight, offsets, values, nullptr, nullptr};

@@ -2,15 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 
 #include "pack.h"
+#include "runtime.h"
 
 namespace interpol {
 
 template <class R>
-constexpr int kBlock = 64 / sizeof(R);
+constexpr int kLine = 64 / sizeof(R);
 template <class R>
-constexpr int kParts = kBlock<R> / kLanes<R>;
+constexpr int kParts = kLine<R> / kLanes<R>;
 template <class R>
 using Line = Pack<R, kParts<R>>;
 
@@ -27,6 +29,25 @@ INTERPOL_INLINE R lane_of(const Line<R>& line, int c) {
   return load<R>(reinterpret_cast<const R*>(&line) + c);
 }
 
+// Lines that each start a cache line.
+template <class R>
+class Tile {
+ public:
+  explicit Tile(i64 pixels)
+      : bytes_((pixels + kSpareLines) * sizeof(Line<R>)),
+        memory_(new char[bytes_ + sizeof(Line<R>)]) {
+    lines = reinterpret_cast<Line<R>*>(memory_.get() + -uintptr_t(memory_.get()) % sizeof(Line<R>));
+    prepare_output(lines, bytes_);
+  }
+  void clear() { memset(lines, 0, bytes_); }
+
+  Line<R>* lines;
+
+ private:
+  i64 bytes_;
+  std::unique_ptr<char[]> memory_;
+};
+
 template <class R>
 class Transposer {
  public:
@@ -34,13 +55,13 @@ class Transposer {
   template <class S>
   __attribute__((noinline)) void to_lines(Line<R>* to, const S* from, i64 count, i64 step,
                                           i64 pitch, int channels) {
-    if (pitch == 1 && channels == kBlock<R>) {
+    if (pitch == 1 && channels == kLine<R>) {
       for (i64 i = 0; i < count; ++i) to[i] = load_line<R>(from + i * step);
       return;
     }
     for (i64 first = 0; first < count; first += kChunk) {
       const i64 n = std::min(kChunk, count - first);
-      const R* rows[kBlock<R>];
+      const R* rows[kLine<R>];
       for (int c = 0; c < channels; ++c) {
         const S* row = from + c * pitch + first * step;
         rows[c] = staged_[c];
@@ -52,7 +73,7 @@ class Transposer {
           convert(staged_[c], row, n);
         }
       }
-      std::fill(rows + channels, rows + kBlock<R>, rows[channels - 1]);
+      std::fill(rows + channels, rows + kLine<R>, rows[channels - 1]);
       interleave(to + first, rows, n);
     }
   }
@@ -67,9 +88,7 @@ class Transposer {
     }
   }
 
- private:
-  static constexpr i64 kChunk = 208;  // A power of two would put all channels in one cache set.
-
+  // From one row for each lane. It reads and writes up to the next multiple of four.
   static __attribute__((noinline)) void interleave(Line<R>* to, const R* const* rows, i64 count) {
     for (int k = 0; k < kParts<R>; ++k, rows += kLanes<R>) {
       const R* mine[kLanes<R>];
@@ -82,6 +101,9 @@ class Transposer {
     }
   }
 
+ private:
+  static constexpr i64 kChunk = 208;  // A power of two would put all channels in one cache set.
+
   __attribute__((noinline)) void separate(const Line<R>* from, i64 count) {
     for (int k = 0; k < kParts<R>; ++k) {
       for (i64 i = 0; i < count; i += 4) {
@@ -93,7 +115,7 @@ class Transposer {
     }
   }
 
-  alignas(64) R staged_[kBlock<R>][kChunk] = {};
+  alignas(64) R staged_[kLine<R>][kChunk] = {};
 };
 
 }  // namespace interpol

@@ -1,11 +1,10 @@
-// What the kernels of Tables share.
+// Several vectors as one value, and the conversion of a run of elements.
 #pragma once
 
 #include "simd.h"
 
 namespace interpol {
 
-// Several vectors, which share the cost of reading the table.
 template <class R, int Count>
 struct Pack {
   Vec<R> part[Count];
@@ -18,6 +17,9 @@ struct Pack {
   }
   INTERPOL_INLINE void operator+=(const Pack& other) {
     repeat<Count>(0, [&](int k) INTERPOL_LAMBDA { part[k] += other.part[k]; });
+  }
+  INTERPOL_INLINE Pack operator-() const {
+    return of([&](int k) INTERPOL_LAMBDA { return -part[k]; });
   }
   friend INTERPOL_INLINE Pack operator*(R factor, const Pack& pack) {
     return of([&](int k) INTERPOL_LAMBDA { return factor * pack.part[k]; });

@@ -3,6 +3,7 @@
 #include "../common/product.h"
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "lines.h"
@@ -102,7 +103,7 @@ class Worker {
  public:
   Worker(const Product& p, const ProductBuffers& b)
       : p_(p), b_(b), bins_(new Line<R>[p.all_bins + kSpareLines]()) {
-    for (i64 d = D - 1, step = kBlock<R>; d >= 0; step *= p.size[d--]) tile_stride_[d] = step;
+    for (i64 d = D - 1, step = kLine<R>; d >= 0; step *= p.size[d--]) tile_stride_[d] = step;
   }
 
   void run(Mode mode, const Job& job, const i64* order, i64 first_channel) {
@@ -127,7 +128,7 @@ class Worker {
   // The source and the values are of type R, and the gradient is zeroed.
   void weight_gradient(i64 box) {
     if (u64(b_.image[box]) >= u64(p_.images)) return;
-    for (i64 first = 0; first < p_.channels; first += kBlock<R>) {
+    for (i64 first = 0; first < p_.channels; first += kLine<R>) {
       aim(b_.image[box], first);
       transposer_.to_lines(bins_.get(), values<R>(box), p_.all_bins, 1, p_.all_bins, channels_);
       each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
@@ -140,10 +141,10 @@ class Worker {
  private:
   void aim(i64 image, i64 first_channel) {
     image_ = image, first_channel_ = first_channel;
-    channels_ = int(std::min<i64>(kBlock<R>, p_.channels - first_channel));
+    channels_ = int(std::min<i64>(kLine<R>, p_.channels - first_channel));
     start_ = image * p_.image_stride + first_channel * p_.channel_stride;
     const bool in_place = p_.channel_stride == 1 && p_.source_type == p_.real && !p_.bin_stride &&
-                          channels_ == kBlock<R> && image < p_.images;
+                          channels_ == kLine<R> && image < p_.images;
     lines_ = in_place ? source<R>() : nullptr;
     std::copy_n(p_.stride, D, stride_);
   }
@@ -176,11 +177,8 @@ class Worker {
   }
 
   void use_tile() {
-    // Aligned by hand, since a line is aligned only as its vectors are.
-    const i64 bytes = (p_.pixels + kSpareLines + 1) * sizeof(Line<R>);
-    if (!memory_) memory_.reset(new char[bytes]), prepare_output(memory_.get(), bytes);
-    tile_ = reinterpret_cast<Line<R>*>(memory_.get() + -uintptr_t(memory_.get()) % sizeof(Line<R>));
-    lines_ = reinterpret_cast<R*>(tile_);
+    if (!tile_) tile_.emplace(p_.pixels);
+    lines_ = reinterpret_cast<R*>(tile_->lines);
     std::copy_n(tile_stride_, D, stride_);
   }
 
@@ -196,7 +194,7 @@ class Worker {
         at += rest % p_.size[d] * p_.stride[d];
       with_storage<R>(p_.source_type, [&](auto s) {
         const auto* from = source<decltype(s)>() + at;
-        transposer_.to_lines(tile_ + first, from, run, step, p_.channel_stride, channels_);
+        transposer_.to_lines(tile_->lines + first, from, run, step, p_.channel_stride, channels_);
       });
     }
   }
@@ -240,7 +238,7 @@ class Worker {
           best[k] = greater(best[k], value);
         });
       });
-      LaneOf<Mask<R>> pixels[kBlock<R>];
+      LaneOf<Mask<R>> pixels[kLine<R>];
       repeat<kParts<R>>(0, [&](int k) INTERPOL_LAMBDA { store(pixels + k * kLanes<R>, found[k]); });
       for (int c = 0; c < channels_; ++c)
         out[c * p_.all_bins + flat] = bin.report(p_, plane(c), pixels[c]);
@@ -266,7 +264,7 @@ class Worker {
   void adjoint(const Job& job, const i64* order) {
     if (job.tiled) {
       use_tile();
-      memset(tile_, 0, (p_.pixels + kSpareLines) * sizeof(Line<R>));
+      tile_->clear();
     } else {
       memset(source<R>(), 0, channels_ * p_.channel_stride * sizeof(R));
     }
@@ -277,7 +275,7 @@ class Worker {
       });
       job.tiled ? spread_lines(order[i]) : spread_by_channel(order[i]);
     }
-    if (job.tiled) transposer_.from_lines(source<R>(), tile_, p_.pixels, channels_);
+    if (job.tiled) transposer_.from_lines(source<R>(), tile_->lines, p_.pixels, channels_);
   }
 
   __attribute__((noinline)) void spread_lines(i64 box) {
@@ -321,8 +319,7 @@ class Worker {
   const Product p_;
   const ProductBuffers b_;
   const std::unique_ptr<Line<R>[]> bins_;  // one box's values
-  std::unique_ptr<char[]> memory_;
-  Line<R>* tile_ = nullptr;
+  std::optional<Tile<R>> tile_;
   R* lines_ = nullptr;  // the tile, a channels-last source, or null to go channel by channel
   i64 stride_[D], tile_stride_[D], image_, first_channel_, start_;
   int channels_;
@@ -343,13 +340,13 @@ void run(const Product& p, const ProductBuffers& b, Mode mode) {
   } else {
     prepare_output(b.values, p.boxes * p.channels * p.all_bins * size_of(p.values_type));
   }
-  const Schedule s = schedule(p, b, mode, kBlock<R>);
-  const i64 blocks = (p.channels + kBlock<R> - 1) / kBlock<R>;
+  const Schedule s = schedule(p, b, mode, kLine<R>);
+  const i64 blocks = (p.channels + kLine<R> - 1) / kLine<R>;
   Tasks tasks(i64(s.jobs.size()) * blocks, s.cost);
   on_threads(tasks.threads, [&](int) {
     Worker<R, D> worker(p, b);
     tasks.drain([&](i64 task) {
-      worker.run(mode, s.jobs[task / blocks], s.order.data(), task % blocks * kBlock<R>);
+      worker.run(mode, s.jobs[task / blocks], s.order.data(), task % blocks * kLine<R>);
     });
   });
 }

@@ -22,31 +22,34 @@ Sampler<R>::Sampler(const Plan& plan, const Buffers& buffers, int low, int nu)
 template <class R>
 void Sampler<R>::sample(const char* image, R* out, i64 pitch) {
   const Layout& layout = block.plan.image;
-  if (block.windows) blender_(block, image, out, pitch);
+  if (block.live) blender_(block, image, out, pitch);
   for (int c = 0; c < width_; ++c) {
     R* jets = out + c * pitch;
-    if (!block.windows) {
-      for (int slot = first_slot_; slot < slots_; ++slot)
-        std::fill_n(jets + slot * kBlock<R>, block.groups * block.L, 0);
-    }
     for (int slot : flat_slots_) std::fill_n(jets + slot * kBlock<R>, block.groups * block.L, 0);
     if (block.edges) mend_edges(element(image, layout.type, c * layout.channel), jets);
   }
 }
 
 template <class R>
-void Sampler<R>::mend_edges(const char* image, R* jets) {
+INTERPOL_INLINE void Sampler<R>::mend_edges(const char* image, R* jets) {
   constexpr int L = kLanes<R>;
-  block.each_edge([&](int g) {
-    const Group<R>& group = block.group[g];
-    Mask<R> redo = group.hard;
-    for (int slot = first_slot_; slot < slots_; ++slot) {
-      R* at = jets + slot * kBlock<R> + g * L;
-      const Vec<R> value = load<Vec<R>>(at);
-      redo |= not_finite(value) & ~group.outside;
-      store(at, select(group.outside, splat(slot == 0 ? R(block.plan.fill) : R(0)), value));
-    }
-    if (!any(redo)) return;
+  const Group<R>* const groups = block.group;
+  const unsigned live = block.edges & block.live, dead = block.edges & ~block.live;
+  Mask<R> wild{};
+  for (int slot = first_slot_; slot < slots_; ++slot) {
+    R* row = jets + slot * kBlock<R>;
+    const Vec<R> fill = splat(slot == 0 ? R(block.plan.fill) : R(0));
+    each_bit(dead, [&](int g) INTERPOL_LAMBDA { store(row + g * L, fill); });
+    each_bit(live, [&](int g) INTERPOL_LAMBDA {
+      const Vec<R> value = load<Vec<R>>(row + g * L);
+      wild |= not_finite(value) & ~groups[g].outside;
+      store(row + g * L, select(groups[g].outside, fill, value));
+    });
+  }
+  each_bit(any(wild) ? block.edges : block.hard, [&](int g) {
+    Mask<R> redo = groups[g].hard;
+    for (int slot = first_slot_; slot < slots_; ++slot)
+      redo |= not_finite(load<Vec<R>>(jets + slot * kBlock<R> + g * L)) & ~groups[g].outside;
     for (int l = 0; l < L && g * L + l < block.range.count; ++l) {
       if (redo[l]) mend_point(image, g * L + l, jets);
     }

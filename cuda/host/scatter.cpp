@@ -4,8 +4,7 @@
 // Each thread owns a slab of planes, visits in order the blocks that can reach it, and writes
 // nowhere else. So there are no atomics and no private copies, and each sample receives the
 // same terms in the same order for any number of threads.
-#include "hard.h"
-#include "spread.h"
+#include "pusher.h"
 
 namespace interpol {
 namespace {
@@ -68,130 +67,27 @@ std::vector<i64> cut_slabs(const std::vector<Planes>& reach, i64 planes, int thr
   return cuts;
 }
 
-// Pushes blocks into one slab.
-template <class R>
-class Pusher {
- public:
-  Pusher(const Plan& plan, const Buffers& buffers, Planes slab)
-      : plan_(plan),
-        buffers_(buffers),
-        slab_(slab),
-        block_(plan, buffers, plan.nu),
-        spreader_(spreader(block_)),
-        slots_(component_slots(plan)),
-        orders_(slot_orders(plan.ndim, plan.nu)),
-        first_slot_(jet_size(plan.ndim, plan.nu - 1)),
-        end_slot_(jet_size(plan.ndim, plan.nu)),
-        rows_(end_slot_ + i64(slots_.size())),
-        point_(plan) {
-    // Components that share a slot, as in a symmetric Hessian, are read aside and added to it.
-    for (size_t c = 0; c < slots_.size(); ++c)
-      to_.push_back(rows_[plan.nu < 2 ? slots_[c] : end_slot_ + c]);
-  }
-
-  void clear() {
-    const i64 n = plan_.axis[0].size, plane = plan_.image.channel / n;
-    for (i64 image = slab_.begin / n; image * n < slab_.end; ++image) {
-      const Planes part = part_from(image * n);
-      for (i64 c = 0; c < plan_.channels; ++c) {
-        R* channel =
-            static_cast<R*>(buffers_.image) + (image * plan_.channels + c) * plan_.image.channel;
-        std::fill(channel + part.begin * plane, channel + part.end * plane, R(0));
-      }
-    }
-  }
-
-  void push(const Range& range) {
-    const Planes part = part_from(first_plane(plan_, buffers_, range.row));
-    if (part.begin >= part.end) return;
-    block_.locate(range);
-    sort_points();
-    R* image = static_cast<R*>(buffers_.image) + image_offset(plan_, buffers_, range.row);
-    for (i64 c = 0; c < plan_.channels; ++c, image += plan_.image.channel) {
-      if (!read_values(c)) {
-        for (int i = 0; i < range.count; ++i) push_hard(i, part, image);
-        continue;
-      }
-      if (block_.windows) spreader_(block_, {int(part.begin), int(part.end)}, rows_[0], image);
-      for (int h = 0; h < hard_count_; ++h) push_hard(hard_[h], part, image);
-    }
-  }
-
- private:
-  // The slab's part of the image whose planes start at `first`.
-  Planes part_from(i64 first) const {
-    return {std::max<i64>(slab_.begin - first, 0), std::min(slab_.end - first, plan_.axis[0].size)};
-  }
-
-  // Lists the hard points, and hides from the vector loops those that they must not push.
-  void sort_points() {
-    constexpr int L = kLanes<R>;
-    const int count = block_.range.count;
-    hard_count_ = 0;
-    block_.each_edge([&](int g) {
-      Group<R>& group = block_.group[g];
-      const auto skipped = __builtin_convertvector(group.hard | group.outside, VecN<int, L>);
-      group.start[0] = (skipped & kSkipped) | (~skipped & group.start[0]);
-      if (!any(group.hard)) return;
-      for (int l = 0; l < L && g * L + l < count; ++l) {
-        if (group.hard[l]) hard_[hard_count_++] = short(g * L + l);
-      }
-    });
-    for (int i = count; i % L; ++i) block_.group[i / L].start[0][i % L] = kSkipped;
-  }
-
-  // Reads one channel's weighted values into the jet slots. Returns whether all are finite.
-  bool read_values(i64 channel) {
-    using V = Vec<R>;
-    read_points(plan_.values, buffers_.values, block_.range, channel, int(to_.size()), to_.data());
-    const int count = block_.range.count, padded = block_.groups * block_.L;
-    if (plan_.nu >= 2) {
-      std::fill(rows_[first_slot_], rows_[end_slot_], R(0));
-      for (size_t c = 0; c < slots_.size(); ++c) {
-        for (int i = 0; i < count; ++i) rows_[slots_[c]][i] += to_[c][i];
-      }
-    }
-    Mask<R> wild{};
-    for (int slot = first_slot_; slot < end_slot_; ++slot) {
-      R* row = rows_[slot];
-      std::fill(row + count, row + padded, R(0));
-      block_.apply_weight(row);
-      block_.each_vector([&](int i) { wild |= not_finite(load<V>(row + i)); });
-    }
-    return !any(wild);
-  }
-
-  void push_hard(int i, Planes part, R* image) {
-    R x[kMaxDims];
-    for (int d = 0; d < plan_.ndim; ++d) x[d] = block_.x[d][i];
-    if (point_.locate(x, plan_.nu) != kInside) return;
-    point_.restrict_to(part.begin, part.end);
-    for (int slot = first_slot_; slot < end_slot_; ++slot) {
-      if (!point_.choose(&orders_[slot * plan_.ndim])) continue;
-      point_.visit(rows_[slot][i],
-                   [image](i64 at, R share) INTERPOL_LAMBDA { image[at] += share; });
-    }
-  }
-
-  const Plan& plan_;
-  const Buffers& buffers_;
-  const Planes slab_;
-  Block<R> block_;
-  const Spreader<R> spreader_;
-  const std::vector<int> slots_, orders_;
-  const int first_slot_, end_slot_;
-  const Rows<R> rows_;
-  std::vector<R*> to_;
-  HardPoint<R> point_;
-  short hard_[kBlock<R>];
-  int hard_count_ = 0;
-};
+// The slab's part of the image whose planes start at `first`.
+Share share_of(const Plan& plan, Planes slab, i64 first) {
+  return {std::max<i64>(slab.begin - first, 0), std::min(slab.end - first, plan.axis[0].size)};
+}
 
 template <class R>
-void scatter(const Plan& plan, const Buffers& buffers) {
+void clear(const Plan& plan, Planes slab, R* images) {
+  const i64 n = plan.axis[0].size, plane = plan.image.channel / n;
+  for (i64 image = slab.begin / n; image * n < slab.end; ++image) {
+    const Share share = share_of(plan, slab, image * n);
+    for (i64 c = 0; c < plan.channels; ++c) {
+      R* channel = images + (image * plan.channels + c) * plan.image.channel;
+      std::fill(channel + share.begin * plane, channel + share.end * plane, R(0));
+    }
+  }
+}
+
+template <class R>
+void by_slabs(const Plan& plan, const Buffers& buffers) {
   const i64 n = plan.axis[0].size, planes = plan.images * n,
             size = plan.images * plan.channels * plan.image.channel;
-  prepare_output(buffers.image, size * sizeof(R));
   const Partition<R> partition(plan);
   const int threads = int(std::min<i64>(threads_for(2 * cost_of(plan) + double(size) / 4), planes));
 
@@ -222,14 +118,68 @@ void scatter(const Plan& plan, const Buffers& buffers) {
 
   on_threads(threads, [&](int thread) {
     const Planes slab{cuts[thread], cuts[thread + 1]};
-    Pusher<R> pusher(plan, buffers, slab);
-    pusher.clear();
+    R* images = static_cast<R*>(buffers.image);
+    Pusher<R> pusher(plan, buffers);
+    clear(plan, slab, images);
     for (i64 task = 0; task < partition.count; ++task) {
       if (!reach.empty() && (reach[task].end <= slab.begin || reach[task].begin >= slab.end))
         continue;
-      partition.each_block(task, [&](const Range& range) { pusher.push(range); });
+      partition.each_block(task, [&](const Range& range) {
+        const Share share = share_of(plan, slab, first_plane(plan, buffers, range.row));
+        if (share.begin < share.end)
+          pusher.push(range, share, images + image_offset(plan, buffers, range.row));
+      });
     }
   });
+}
+
+// Many channels are summed in a channels-last tile, where a tap is one addition for a Line of
+// them. A task owns those channels of that image.
+template <class R>
+void by_tiles(const Plan& plan, const Buffers& buffers) {
+  const i64 pixels = plan.image.channel, lines = (plan.channels + kLine<R> - 1) / kLine<R>;
+  Plan tiled = plan;
+  for (int d = 0; d < plan.ndim; ++d) tiled.axis[d].stride *= kLine<R>;
+  std::vector<std::pair<i64, i64>> rows;  // with their image's offset first
+  for (i64 row = 0; row < plan.rows; ++row)
+    rows.emplace_back(image_offset(plan, buffers, row), row);
+  std::sort(rows.begin(), rows.end());
+  const Partition<R> partition(plan);
+  Tasks tasks(plan.images * lines, cost_of(plan));
+  on_threads(tasks.threads, [&](int) {
+    Pusher<R> pusher(tiled, buffers, true);
+    Transposer<R> transposer;
+    Tile<R> tile(pixels);
+    tasks.drain([&](i64 task) {
+      const i64 offset = task / lines * plan.channels * pixels, first = task % lines * kLine<R>;
+      const int count = int(std::min<i64>(kLine<R>, plan.channels - first));
+      tile.clear();
+      for (auto row = std::lower_bound(rows.begin(), rows.end(), std::pair<i64, i64>(offset, 0));
+           row < rows.end() && row->first == offset; ++row) {
+        for (i64 part = 0; part < partition.per_row; ++part) {
+          partition.each_block(row->second * partition.per_row + part, [&](const Range& range) {
+            pusher.push_lines(range, first, count, reinterpret_cast<R*>(tile.lines));
+          });
+        }
+      }
+      transposer.from_lines(static_cast<R*>(buffers.image) + offset + first * pixels, tile.lines,
+                            pixels, count);
+    });
+  });
+}
+
+// The choice must not depend on the number of threads, since the two round differently.
+template <class R>
+void scatter(const Plan& plan, const Buffers& buffers) {
+  const i64 pixels = plan.image.channel, points = plan.rows * plan.points;
+  const i64 elements = plan.images * plan.channels * pixels;
+  prepare_output(buffers.image, elements * sizeof(R));
+  const i64 room =
+      std::max<i64>((1 << 20) / sizeof(R), (elements + points / plan.samples * plan.channels) / 32);
+  const bool tiles = plan.ndim <= kTunedDims && plan.nu == 0 && 2 * plan.channels >= kLine<R> &&
+                     pixels * kLine<R> <= room && pixels < 1 << 26 &&
+                     16 * points >= plan.images * pixels;
+  (tiles ? by_tiles<R> : by_slabs<R>)(plan, buffers);
 }
 
 }  // namespace

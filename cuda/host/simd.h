@@ -128,6 +128,11 @@ INTERPOL_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
+// Into the second cache. A long wait for memory then holds up no load of the first.
+INTERPOL_INLINE void prefetch_far(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 // ScalarMath for vectors. Every lane must fit an int, and wrap is exact below kExactLimit.
 struct VectorMath {
   template <class V>
@@ -243,6 +248,16 @@ INTERPOL_INLINE Vec<R> from_parts(const F& f) {
 #endif
 }
 
+template <class V>
+INTERPOL_INLINE auto part_of(V v, [[maybe_unused]] int p) {
+#if defined(__AVX2__)
+  return p ? _mm256_extractf128_ps(bit_cast<__m256>(v), 1)
+           : _mm256_castps256_ps128(bit_cast<__m256>(v));
+#else
+  return v;
+#endif
+}
+
 // The same shuffle in each 16-byte part: indices count through a's part, then through b's.
 template <int... I, class V>
 INTERPOL_INLINE V pick(V a, V b) {
@@ -317,10 +332,7 @@ INTERPOL_INLINE void store_columns(const At& at, const Vec<R>* in) {
   } else {
     Vec<R> v[4] = {in[0], in[1], in[2], in[3]};
     transpose_parts(v);
-    repeat<4>(0, [&](int l) INTERPOL_LAMBDA { memcpy(at(l), &v[l], 16); });
-#if defined(__AVX2__)
-    repeat<4>(0, [&](int l) INTERPOL_LAMBDA { store(at(4 + l), _mm256_extractf128_ps(v[l], 1)); });
-#endif
+    repeat<kLanes<R>>(0, [&](int l) INTERPOL_LAMBDA { store(at(l), part_of(v[l % 4], l / 4)); });
   }
 }
 

@@ -8,7 +8,7 @@ namespace interpol {
 // The part of the first axis that may be written. A point whose window starts at kSkipped along
 // that axis is in no share.
 struct Share {
-  int begin, end;
+  i64 begin, end;
 };
 constexpr int kSkipped = -kMaxTaps;
 
@@ -19,5 +19,9 @@ using Spreader = void (*)(const Block<R>& block, Share share, const R* jets, R* 
 // Null where there is no tuned loop.
 template <class R>
 Spreader<R> spreader(const Block<R>& block);
+
+// For a tile of Lines, and values that are one Line a point. The block is tuned, and nu is 0.
+template <class R>
+Spreader<R> line_spreader(const Block<R>& block);
 
 }  // namespace interpol

@@ -3,76 +3,129 @@
 namespace interpol {
 namespace {
 
-// Calls f(place in range, length, address, stride) for each run of equally spaced points.
-template <class S, class F>
-INTERPOL_INLINE void for_strided(const Layout& layout, const void* data, const Range& range,
-                                 i64 channel, const F& f) {
-  S* base = static_cast<S*>(const_cast<void*>(data)) + offset_of(layout.rows, range.row) +
-            channel * layout.channel;
-  const Walk& walk = layout.points;
-  const i64 last = walk.ndim - 1;
-  // Runs can be a few points long, so they are counted off, with a division only after a plane.
-  i64 offset = 0, left = 0;
-  for_runs(walk, range, [&](int at, int length, i64 flat) INTERPOL_LAMBDA {
-    if (left > 0) {
-      offset += walk.stride[last - 1], --left;
-    } else {
-      offset = offset_of(walk, flat);
-      if (at > 0) left = walk.size[last - 1] - 1 - flat / walk.size[last] % walk.size[last - 1];
-    }
-    f(at, length, base + offset, walk.stride[last]);
-  });
+// The lanes of a 16-byte part.
+template <class R>
+constexpr int kPart = 16 / sizeof(R);
+
+// Takes Count vectors whose parts hold points one after another, and gives one for each component.
+template <int Count, class V>
+INTERPOL_INLINE void separate(V* v) {
+  const V a = v[0], b = v[1], c = v[Count - 1];
+  if constexpr (sizeof(a[0]) == 8 && Count == 2) {
+    v[0] = pick<0, 2>(a, b), v[1] = pick<1, 3>(a, b);
+  } else if constexpr (sizeof(a[0]) == 8) {
+    v[0] = pick<0, 3>(a, b), v[1] = pick<1, 2>(a, c), v[2] = pick<0, 3>(b, c);
+  } else if constexpr (Count == 2) {
+    v[0] = pick<0, 2, 4, 6>(a, b), v[1] = pick<1, 3, 5, 7>(a, b);
+  } else {
+    const V late = pick<2, 3, 5, 6>(b, c), early = pick<1, 2, 4, 5>(a, b);
+    v[0] = pick<0, 3, 4, 6>(a, late), v[1] = pick<0, 2, 5, 7>(early, late);
+    v[2] = pick<1, 3, 4, 7>(early, c);
+  }
 }
 
-// Splits whole vectors of points whose components are adjacent. Returns how many it did.
-template <int Components, class R>
-INTERPOL_INLINE int read_interleaved(const R* from, i64 stride, int length, R* const* to, int at) {
-  constexpr int L = kLanes<R>, kWidth = Components == 2 ? 2 : 4;
-  R* out[Components];
-  repeat<Components>(0, [&](int c) INTERPOL_LAMBDA { out[c] = to[c] + at; });
+// The inverse of `separate`.
+template <int Count, class V>
+INTERPOL_INLINE void interleave(V* v) {
+  const V x = v[0], y = v[1], z = v[Count - 1];
+  if constexpr (sizeof(x[0]) == 8 && Count == 2) {
+    separate<2>(v);
+  } else if constexpr (sizeof(x[0]) == 8) {
+    v[0] = pick<0, 2>(x, y), v[1] = pick<0, 3>(z, x), v[2] = pick<1, 3>(y, z);
+  } else if constexpr (Count == 2) {
+    v[0] = pick<0, 4, 1, 5>(x, y), v[1] = pick<2, 6, 3, 7>(x, y);
+  } else {
+    const V xy = pick<0, 2, 4, 6>(x, y), yz = pick<1, 3, 5, 7>(y, z), zx = pick<0, 2, 5, 7>(z, x);
+    v[0] = pick<0, 2, 4, 6>(xy, zx), v[1] = pick<0, 2, 5, 7>(yz, xy),
+    v[2] = pick<1, 3, 5, 7>(zx, yz);
+  }
+}
+
+// These two move whole vectors of dense points, and return how many points they moved.
+template <int Count, class R, class S>
+INTERPOL_INLINE int read_interleaved(const S* from, int length, R* const* to, int at) {
+  constexpr int L = kLanes<R>;
+  R* out[Count];
+  repeat<Count>(0, [&](int c) INTERPOL_LAMBDA { out[c] = to[c] + at; });
   int i = 0;
-  // Three components are read as four, so the last point has to be left out.
-  for (; i + L + (Components < kWidth) <= length; i += L, from += L * stride) {
-    Vec<R> columns[kWidth];
-    if (sizeof(R) == 4 && Components == 2 && stride == 2) {
-      if constexpr (sizeof(R) == 4) {
-        const auto a =
-            from_parts<R>([&](int p) INTERPOL_LAMBDA { return load<VecN<R, 4>>(from + 8 * p); });
-        const auto b = from_parts<R>(
-            [&](int p) INTERPOL_LAMBDA { return load<VecN<R, 4>>(from + 8 * p + 4); });
-        columns[0] = pick<0, 2, 4, 6>(a, b);
-        columns[1] = pick<1, 3, 5, 7>(a, b);
-      }
-    } else {
-      load_columns<kWidth, R>([&](int l) INTERPOL_LAMBDA { return from + l * stride; }, columns);
-    }
-    repeat<Components>(0, [&](int c) INTERPOL_LAMBDA { store(out[c] + i, columns[c]); });
+  for (; i + L <= length; i += L, from += L * Count) {
+    Vec<R> v[Count];
+    R wide[L * Count];
+    if constexpr (!std::is_same_v<S, R>)
+      repeat<Count>(0,
+                    [&](int c) INTERPOL_LAMBDA { store(wide + c * L, load_as<R>(from + c * L)); });
+    const R* points = std::is_same_v<S, R> ? reinterpret_cast<const R*>(from) : wide;
+    repeat<Count>(0, [&](int c) INTERPOL_LAMBDA {
+      v[c] = from_parts<R>([&](int p) INTERPOL_LAMBDA {
+        return load<VecN<R, kPart<R>>>(points + (p * Count + c) * kPart<R>);
+      });
+    });
+    separate<Count>(v);
+    repeat<Count>(0, [&](int c) INTERPOL_LAMBDA { store(out[c] + i, v[c]); });
   }
   return i;
+}
+
+template <int Count, class R>
+INTERPOL_INLINE int write_interleaved(R* to, int length, const R* const* from, int at) {
+  constexpr int L = kLanes<R>;
+  const R* in[Count];
+  repeat<Count>(0, [&](int c) INTERPOL_LAMBDA { in[c] = from[c] + at; });
+  int i = 0;
+  for (; i + L <= length; i += L, to += L * Count) {
+    Vec<R> v[Count];
+    repeat<Count>(0, [&](int c) INTERPOL_LAMBDA { v[c] = load<Vec<R>>(in[c] + i); });
+    interleave<Count>(v);
+    repeat<L / kPart<R> * Count>(0, [&](int k) INTERPOL_LAMBDA {
+      store(to + k * kPart<R>, part_of(v[k % Count], k / Count));
+    });
+  }
+  return i;
+}
+
+// The values of a sum's points are all the same, so each is read once and then repeated.
+template <class R>
+void read_repeated(Layout layout, const void* data, const Range& range, i64 channel, int components,
+                   R* const* to) {
+  const i64 samples = layout.points.size[--layout.points.ndim], first = range.first / samples;
+  const int sums = int((range.first + range.count - 1) / samples - first + 1);
+  read_points(layout, data, {range.row, first, sums}, channel, components, to);
+  for (int c = 0; c < components; ++c) {
+    R* row = to[c];
+    // From the end, so that no value is overwritten before it is read.
+    for (int s = sums - 1, end = range.count; s >= 0; --s) {
+      const int begin = int(std::max<i64>((first + s) * samples - range.first, 0));
+      const VecN<R, 4> same = row[s] - VecN<R, 4>{};
+      for (; end - 4 >= begin; end -= 4) store(row + end - 4, same);
+      for (; end > begin; --end) row[end - 1] = same[0];
+    }
+  }
 }
 
 template <class R>
-INTERPOL_INLINE int write_interleaved(R* to, int components, int length, const R* const* from,
-                                      int at) {
-  constexpr int L = kLanes<R>;
-  const R *a = from[0] + at, *b = from[1] + at, *c = from[components - 1] + at;
-  int i = 0;
-  if (components == 2) {
-    for (; i + L <= length; i += L) {
-      const Vec<R> pair[2] = {load<Vec<R>>(a + i), load<Vec<R>>(b + i)};
-      repeat<2>(0, [&](int h) INTERPOL_LAMBDA {
-        const auto lane = [&](int l) INTERPOL_LAMBDA { return pair[l % 2][h * L / 2 + l / 2]; };
-        store(to + 2 * i + h * L, from_lanes<Vec<R>>(lane));
-      });
-    }
-    return i;
-  }
-  // Each point is written as four elements, and the next point overwrites the fourth.
-  for (; i + L < length; i += L) {
-    const Vec<R> columns[4] = {load<Vec<R>>(a + i), load<Vec<R>>(b + i), load<Vec<R>>(c + i)};
-    store_columns<R>([&](int l) INTERPOL_LAMBDA { return to + 3 * (i + l); }, columns);
-  }
-  return i;
+bool has_short_runs(const Layout& layout, int components) {
+  const i64 last = layout.points.ndim - 1;
+  return last > 0 && layout.points.size[last] < 2 * kLanes<R> && layout.type == kTypeOf<R> &&
+         layout.points.stride[last] == components && components <= 3 &&
+         (components == 1 || layout.component == 1);
+}
+
+// Joins dense runs that are too short for vectors, and reads them as one.
+template <class R>
+void read_short_runs(const Layout& layout, const void* data, const Range& range, i64 channel,
+                     int components, R* const* to) {
+  R joined[3 * kBlock<R>];
+  for_strided<R>(layout, data, range, channel,
+                 [&](int at, int length, const R* from, i64) INTERPOL_LAMBDA {
+                   R* out = joined + at * components;
+                   const int count = length * components, last = count - kPart<R>;
+                   for (int i = 0; last < 0 && i < kPart<R>; ++i)
+                     if (i < count) out[i] = from[i];
+                   for (int i = 0; last >= 0 && i < count; i += kPart<R>)
+                     memcpy(out + std::min(i, last), from + std::min(i, last), 16);
+                 });
+  const Layout dense{{1, {1}, {0}}, {1, {range.count}, {components}}, 0, 1, layout.type};
+  read_points(dense, joined, {0, 0, range.count}, 0, components, to);
 }
 
 }  // namespace
@@ -80,34 +133,39 @@ INTERPOL_INLINE int write_interleaved(R* to, int components, int length, const R
 template <class R>
 void read_points(const Layout& layout, const void* data, const Range& range, i64 channel,
                  int components, R* const* to) {
+  if (layout.points.ndim > 1 && layout.points.stride[layout.points.ndim - 1] == 0)
+    return read_repeated(layout, data, range, channel, components, to);
+  if (has_short_runs<R>(layout, components))
+    return read_short_runs(layout, data, range, channel, components, to);
   with_float(layout.type, [&](auto storage) {
     using S = decltype(storage);
-    for_strided<S>(layout, data, range, channel,
-                   [&](int at, int length, const S* from, i64 stride) {
-                     int done = 0;
-                     if constexpr (std::is_same_v<S, R>) {
-                       if (layout.component == 1 && components == 2)
-                         done = read_interleaved<2>(from, stride, length, to, at);
-                       if (layout.component == 1 && components == 3 && stride > 0) {
-                         done = read_interleaved<3>(from, stride, length, to, at);
-                       }
-                     }
-                     for (int c = 0; c < components; ++c) {
-                       const S* in = from + c * layout.component;
-                       R* out = to[c] + at;
-                       int i = done;
-                       if (stride == 1) {
-                         for (; i + kLanes<R> <= length; i += kLanes<R>) {
-                           prefetch(uintptr_t(in + i) + range.count * sizeof(S));  // the next block
-                           store(out + i, load_as<R>(in + i));
-                         }
-                       } else if (stride == 0) {
-                         const Vec<R> same = splat(R(widen(*in)));
-                         for (; i + kLanes<R> <= length; i += kLanes<R>) store(out + i, same);
-                       }
-                       for (; i < length; ++i) out[i] = R(widen(in[i * stride]));
-                     }
-                   });
+    for_strided<S>(
+        layout, data, range, channel, [&](int at, int length, const S* from, i64 stride) {
+          int done = 0;
+          if (layout.component == 1 && stride == components) {
+            if (components == 2) done = read_interleaved<2>(from, length, to, at);
+            if (components == 3) done = read_interleaved<3>(from, length, to, at);
+          }
+          for (int c = 0; c < components; ++c) {
+            const S* in = from + c * layout.component;
+            R* out = to[c] + at;
+            int i = done;
+            if (stride == 1) {
+              for (; i + kLanes<R> <= length; i += kLanes<R>) {
+                prefetch_far(uintptr_t(in + i) + 2 * range.count * sizeof(S));  // a later block
+                store(out + i, load_as<R>(in + i));
+              }
+            } else if (stride == 0) {
+              const Vec<R> same = splat(R(widen(*in)));
+              for (; i + kLanes<R> <= length; i += kLanes<R>) store(out + i, same);
+            } else {
+              for (; i + kLanes<R> <= length; i += kLanes<R>)
+                store(out + i,
+                      load_lanes<R>([&](int l) INTERPOL_LAMBDA { return in + (i + l) * stride; }));
+            }
+            for (; i < length; ++i) out[i] = R(widen(in[i * stride]));
+          }
+        });
   });
 }
 
@@ -119,8 +177,9 @@ void write_points(const Layout& layout, void* data, const Range& range, i64 chan
     for_strided<S>(layout, data, range, channel, [&](int at, int length, S* to, i64 stride) {
       int done = 0;
       if constexpr (std::is_same_v<S, R>) {
-        if (layout.component == 1 && stride == components && (components == 2 || components == 3)) {
-          done = write_interleaved(to, components, length, from, at);
+        if (layout.component == 1 && stride == components) {
+          if (components == 2) done = write_interleaved<2>(to, length, from, at);
+          if (components == 3) done = write_interleaved<3>(to, length, from, at);
         }
       }
       for (int c = 0; c < components; ++c) {

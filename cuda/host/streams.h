@@ -8,7 +8,12 @@
 
 namespace interpol {
 
-// Consecutive points of one row.
+// A block of points is this many vectors.
+constexpr int kGroups = 32;
+template <class R>
+constexpr int kBlock = kGroups * kLanes<R>;
+
+// Consecutive points of one row, at most a block of them.
 struct Range {
   i64 row, first;
   int count;
@@ -24,6 +29,36 @@ INTERPOL_INLINE void for_runs(const Walk& walk, const Range& range, const F& f) 
     f(done, length, range.first + done);
     done += length;
   }
+}
+
+// Calls f(place in range, length, address, stride) for each run of equally spaced points.
+template <class S, class F>
+INTERPOL_INLINE void for_strided(const Layout& layout, const void* data, const Range& range,
+                                 i64 channel, const F& f) {
+  S* base = static_cast<S*>(const_cast<void*>(data)) + offset_of(layout.rows, range.row) +
+            channel * layout.channel;
+  const Walk& walk = layout.points;
+  const i64 last = walk.ndim - 1;
+  // Runs can be a few points long, so they are counted off, with a division only after a plane.
+  i64 offset = 0, left = 0;
+  for_runs(walk, range, [&](int at, int length, i64 flat) INTERPOL_LAMBDA {
+    if (left > 0) {
+      offset += walk.stride[last - 1], --left;
+    } else {
+      offset = offset_of(walk, flat);
+      if (at > 0) left = walk.size[last - 1] - 1 - flat / walk.size[last] % walk.size[last - 1];
+    }
+    f(at, length, base + offset, walk.stride[last]);
+  });
+}
+
+// Lists the address of each point's first channel.
+template <class S>
+void list_points(const Layout& layout, const void* data, const Range& range, S** to) {
+  for_strided<S>(layout, data, range, 0,
+                 [&](int at, int length, S* first, i64 stride) INTERPOL_LAMBDA {
+                   for (int i = 0; i < length; ++i) to[at + i] = first + i * stride;
+                 });
 }
 
 template <class R>

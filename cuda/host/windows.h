@@ -11,12 +11,13 @@ struct WindowTaps {
   const Window& window;
   const Group<R>& group;
 
-  template <class F>
-  INTERPOL_INLINE void each(int d, const F& f) const {
-    repeat<N>(window.taps[d], f);
+  // Unrolling every axis of a wide window would only make the code large.
+  template <int d, class F>
+  INTERPOL_INLINE void each(Int<d>, const F& f) const {
+    repeat<(d == 0 && N > 4 ? 0 : N)>(N ? N : window.taps[d], f);
   }
   INTERPOL_INLINE i64 offset(int d, int t) const {
-    return N > 0 && t == 0 ? 0 : window.offset[d][t];
+    return N > 0 && (d > 0 || N <= 4) && t == 0 ? 0 : window.offset[d][t];
   }
   INTERPOL_INLINE Vec<R> weight(int d, int k, int t) const { return group.weight[k][d][t]; }
 };
@@ -31,23 +32,47 @@ struct LaneTaps : WindowTaps<R, N> {
   }
 };
 
-// Calls f(group, place of its first point) over the block, and prefetches along the way.
+// The same for point Lane of each 16-byte part of the group.
+template <int N, int Lane>
+struct PartTaps : WindowTaps<float, N> {
+  INTERPOL_INLINE Vec<float> weight(int d, int k, int t) const {
+    const Vec<float> all = this->group.weight[k][d][t];
+    return pick<Lane, Lane, Lane, Lane>(all, all);
+  }
+};
+
+// Asks for a group's share of the block's Lookahead.
+template <int D, int N, class R, class S>
+INTERPOL_INLINE auto prefetcher(const Block<R>& block, const Window& window, const S* image) {
+  const uintptr_t rows = uintptr_t(image) + block.ahead.image * sizeof(S);
+  const uintptr_t planes = uintptr_t(image) + block.ahead.planes * sizeof(S);
+  return [=, &window, next = block.ahead.coords, step = block.ahead.coords_step](
+             const Group<R>& group, i64 g) INTERPOL_LAMBDA {
+    prefetch_far(next + g * step);
+    if (D == 3) prefetch_far(next + g * step + 64);
+    if (D == 3) prefetch_far(planes + group.offset[0] * sizeof(S));
+    repeat<(D < 3 ? 1 : N)>(window.taps[0], [&](int t) INTERPOL_LAMBDA {
+      prefetch(rows + (group.offset[0] + (t ? window.offset[0][t] : 0)) * sizeof(S));
+    });
+  };
+}
+
+// Calls f(group, place of its first point) over the live groups.
+template <class R, class F>
+INTERPOL_INLINE void for_live(const Block<R>& block, const F& f) {
+  const Group<R>* const groups = block.group;
+  each_bit(block.live, [&](i64 g) INTERPOL_LAMBDA { f(groups[g], g * kLanes<R>); });
+}
+
+// The same, and prefetches along the way.
 template <int D, int N, class R, class S, class F>
 INTERPOL_INLINE void for_groups(const Block<R>& block, const Window& window, const S* image,
                                 const F& f) {
-  const uintptr_t samples = uintptr_t(image) + block.ahead.image * sizeof(S),
-                  step = block.ahead.coords_step;
-  uintptr_t coords = block.ahead.coords;
-  const Group<R>* group = block.group;
-  for (int i = 0, end = block.groups * kLanes<R>; i < end;
-       i += kLanes<R>, ++group, coords += step) {
-    prefetch(coords);
-    if (D == 3) prefetch(coords + 64);
-    repeat<(D < 3 ? 1 : N)>(window.taps[0], [&](int t) INTERPOL_LAMBDA {
-      prefetch(samples + (group->offset[0] + (t ? window.offset[0][t] : 0)) * sizeof(S));
-    });
-    f(*group, i);
-  }
+  const auto ask = prefetcher<D, N>(block, window, image);
+  for_live(block, [&](const Group<R>& group, i64 i) INTERPOL_LAMBDA {
+    ask(group, i / kLanes<R>);
+    f(group, i);
+  });
 }
 
 // Calls f(slot, head, k) for the slots of order Low to Nu: k is the order along the last axis.
@@ -113,7 +138,7 @@ INTERPOL_INLINE void store_square(R* upper, R* lower, const VecN<R, 4>& square) 
 // The last row overlaps the one before it, so that none reaches past the window.
 template <int Width, int N, class F>
 INTERPOL_INLINE void for_rows(int taps, const F& f) {
-  if constexpr (N > 0) {
+  if constexpr (N > 0 && N <= Width) {
     f(0, 0);
   } else {
     for (int done = 0; done < taps; done += Width) {
