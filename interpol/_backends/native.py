@@ -13,8 +13,9 @@ import interpol
 from interpol._backends.compiled import Compiled, UnavailableError
 from interpol._backends.filters import Filter
 from interpol._backends.fused import Fused, Pass, plan_pass
+from interpol._backends.options import Options
 from interpol._backends.overlap import Overlap
-from interpol._backends.plan import Call, Plan
+from interpol._backends.plan import Call, Plan, plan_call
 from interpol._backends.product import Buffers, Mode, Product
 from interpol._backends.tables import Table
 
@@ -84,6 +85,14 @@ class Native(Compiled):
 
     def run(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
         self._kernels[kernel](call.address, *[t if t is None else t.data_ptr() for t in buffers])
+
+    def gather_into(
+        self, out: Tensor, image: Tensor, coords: Tensor, weight: Tensor | None, o: Options
+    ) -> None:
+        """A gather with no sum or matrix, into a dense tensor whose axes lie in any order."""
+        call = plan_call(o, image, coords, weight, None, out)
+        if call.plan is not None:
+            self.run("gather", call, image, coords, weight, None, out)
 
     def prepare(self, target: Tensor) -> None:
         self._kernels["prepare"](target.data_ptr(), target.nbytes)

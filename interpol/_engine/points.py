@@ -25,7 +25,7 @@ from interpol._backends.options import (
 from interpol._engine.grids import apply_matrix
 from interpol._engine.primitive import Primitive, batch_first, total
 
-_OPTIONS = (
+OPTIONS = (
     "ScalarType dtype, int[] order, int[] bound, SymInt[] lattice, float margin, float fill, "
     "int nu, int source, bool reduce, int units, int fold, bool round_up, bool closed"
 )
@@ -127,19 +127,19 @@ def _partials(
     grads: list[Maybe] = [None] * 4
     if needs[0]:
         plain = o._replace(dtype=image.dtype, fill=0.0)
-        grads[0] = _SCATTER(values, coords, weight, index, list(image.shape), plain)
+        grads[0] = SCATTER(values, coords, weight, index, list(image.shape), plain)
     if needs[1]:
-        grads[1] = _GATHER(image, coords, weight, index, o._replace(dtype=values.dtype))
+        grads[1] = GATHER(image, coords, weight, index, o._replace(dtype=values.dtype))
     if needs[2] or needs[3]:
         wanted = [needs[2], needs[3]]
-        pair = _CONTRACT(image, values, coords, weight, index, wanted, o)
+        pair = CONTRACT(image, values, coords, weight, index, wanted, o)
         grads[2:] = [grad if want else None for grad, want in zip(pair, wanted, strict=True)]
     return grads
 
 
 class _Gather(Primitive):
     name, record, tensors = "gather", Options, 4
-    schema = f"(Tensor image, Tensor coords, Tensor? weight, Tensor? index, {_OPTIONS}) -> Tensor"
+    schema = f"(Tensor image, Tensor coords, Tensor? weight, Tensor? index, {OPTIONS}) -> Tensor"
 
     def check(self, image: Tensor, coords: Tensor, weight: Maybe, index: Maybe, o: Options) -> None:
         _check_floats(o, image.shape, index, image, coords, weight)
@@ -176,7 +176,7 @@ class _Scatter(Primitive):
     name, record, tensors, extras = "scatter", Options, 4, 1
     schema = (
         "(Tensor values, Tensor coords, Tensor? weight, Tensor? index, SymInt[] size, "
-        f"{_OPTIONS}) -> Tensor"
+        f"{OPTIONS}) -> Tensor"
     )
 
     def check(self, *args: Any) -> None:
@@ -217,7 +217,7 @@ class _Contract(Primitive):
     name, record, tensors, extras = "contract", Options, 5, 1
     schema = (
         "(Tensor image, Tensor values, Tensor coords, Tensor? weight, Tensor? index, "
-        f"bool[] wanted, {_OPTIONS}) -> (Tensor, Tensor)"
+        f"bool[] wanted, {OPTIONS}) -> (Tensor, Tensor)"
     )
 
     def check(self, *args: Any) -> None:
@@ -280,7 +280,7 @@ class _Vote(Primitive):
     """Gather on a label map. Its result is an integer, so it has no derivatives."""
 
     name, record, tensors = "vote", Options, 3
-    schema = f"(Tensor image, Tensor coords, Tensor? index, {_OPTIONS}) -> Tensor"
+    schema = f"(Tensor image, Tensor coords, Tensor? index, {OPTIONS}) -> Tensor"
 
     def check(self, image: Tensor, coords: Tensor, index: Maybe, o: Options) -> None:
         if image.is_floating_point() or o.dtype != image.dtype or o.nu or o.reduce:
@@ -304,7 +304,7 @@ class _Vote(Primitive):
         return self(image, batch_first(args[1], dims[1]), index, args[3])
 
 
-_GATHER, _SCATTER, _CONTRACT, _VOTE = _Gather(), _Scatter(), _Contract(), _Vote()
+GATHER, SCATTER, CONTRACT, VOTE = _Gather(), _Scatter(), _Contract(), _Vote()
 
 
 def gather(
@@ -313,7 +313,7 @@ def gather(
     if torch.jit.is_scripting():
         return torch.ops.interpol.gather(image, coords, weight, index, *o)
     else:
-        return _GATHER(image, coords, weight, index, o)
+        return GATHER(image, coords, weight, index, o)
 
 
 def scatter(
@@ -327,11 +327,11 @@ def scatter(
     if torch.jit.is_scripting():
         return torch.ops.interpol.scatter(values, coords, weight, index, size, *o)
     else:
-        return _SCATTER(values, coords, weight, index, size, o)
+        return SCATTER(values, coords, weight, index, size, o)
 
 
 def vote(image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
     if torch.jit.is_scripting():
         return torch.ops.interpol.vote(image, coords.detach(), index, *o)
     else:
-        return _VOTE(image, coords.detach(), index, o)
+        return VOTE(image, coords.detach(), index, o)

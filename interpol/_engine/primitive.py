@@ -59,11 +59,19 @@ class Primitive:
             return self.op(*args[:-1], *args[-1])
         return self._eager(*args)
 
+    def compute(self, *args: Any) -> Any:
+        """The kernel, on checked arguments."""
+        return _backends.run(self.name, *args)
+
+    def export(self, *args: Any) -> Any:
+        """The same in plain torch operators, for ONNX."""
+        return getattr(twin.EXPORTER, self.name)(*args)
+
     def _call_eagerly(self, *args: Any) -> Any:
         tensors = args[: self.tensors]
         if binding.needs_dispatcher(tensors):
             if _exporting_to_onnx():
-                return getattr(twin.EXPORTER, self.name)(*args)
+                return self.export(*args)
             return (self._traceable if torch.jit.is_tracing() else self.op)(*args[:-1], *args[-1])
         # Two trips through the dispatcher into Python would triple the cost of a small call.
         if torch.is_grad_enabled():
@@ -81,7 +89,7 @@ class Primitive:
 
     def _kernel(self, *args: Any) -> Any:
         self.check(*args)
-        return _backends.run(self.name, *args)
+        return self.compute(*args)
 
     def _autocast(self, device: str, *flat: Any) -> Any:
         """Arithmetic is float32 anyway, so only the result needs widening."""
@@ -98,7 +106,7 @@ class Primitive:
     def _autograd(self, keys: Any, *flat: Any) -> Any:
         below, args = binding.below_autograd(self.op, keys), self._pack(flat)
         if _exporting_to_onnx():  # The call is in a program that was captured earlier.
-            return getattr(twin.EXPORTER, self.name)(*args)
+            return self.export(*args)
         state = (lambda *a: below(*a[:-1], *a[-1])), args[self.tensors :]
         return binding.apply(self._function, *args[: self.tensors], state)
 

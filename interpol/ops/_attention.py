@@ -88,7 +88,7 @@ def _by_levels(
     for level, shape in enumerate(shapes):
         image = maps[level].reshape([value.shape[0]] + shape + list(value.shape[2:]))
         image = image.permute(0, 3, 4, 1, 2)
-        sums = points.gather(image, grids[level].contiguous(), shares[level].contiguous(), None, o)
+        sums = points.gather(image, grids[level], shares[level], None, o)
         out = sums if out is None else out + sums
     assert out is not None
     return out.permute(0, 3, 1, 2)

@@ -6,12 +6,10 @@
     weight (groups, outputs, channels of a group * taps)
     result (N, groups, outputs, P)
 
-The gathered columns are `taps` times the image. They are made a chunk at a time, and made again
-in the backward pass. The loops lie inside operators, where no compiler unrolls or stores them.
+The loops of _chunks.py lie inside operators, where no compiler unrolls or stores them.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,84 +17,12 @@ from torch import Tensor
 
 from interpol._backends.options import Options, shape_or_none, shapes_of
 from interpol._engine import points
-from interpol._engine.points import _CONTRACT, _GATHER, _OPTIONS, _SCATTER, Maybe
-from interpol._engine.primitive import Primitive, _exporting_to_onnx, batch_first, total
+from interpol._engine.points import CONTRACT, GATHER, OPTIONS, SCATTER, Maybe
+from interpol._engine.primitive import Primitive, batch_first, total
+from interpol.ops import _chunks
 
-# Elements of a chunk's columns: what fits a CPU's last cache, and what keeps a GPU busy.
-_CPU_BUDGET, _DEVICE_BUDGET = 1 << 21, 1 << 25
 _OPERANDS = "Tensor image, Tensor coords, Tensor? mask, Tensor weight"
 _GROUP_AXES = (1, 1, 1, 0, 1)  # of the operands, then of the result
-
-
-def _grouped(columns: Tensor, weight: Tensor) -> Tensor:
-    return columns.reshape(columns.shape[0], weight.shape[0], weight.shape[2], columns.shape[-1])
-
-
-def _suits_conv(columns: Tensor, weight: Tensor) -> bool:
-    """torch's convolutions use the widest vectors on any x86, and its BLAS only on Intel's.
-
-    On a GPU they would round to TF32.
-    """
-    return weight.is_cpu and weight.dtype == torch.float32 and len(weight) == 1 <= columns.numel()
-
-
-def _fold(tensor: Tensor) -> Tensor:
-    """(N, groups, rows, P) as (groups, rows, N * P). Broadcasting would copy the weight N times."""
-    batch, groups, rows, count = tensor.shape
-    return tensor.permute(1, 2, 0, 3).reshape(groups, rows, batch * count)
-
-
-def _times(matrices: Tensor, tensor: Tensor) -> Tensor:
-    out = (matrices @ _fold(tensor)).reshape(*matrices.shape[:2], tensor.shape[0], tensor.shape[3])
-    return out.permute(2, 0, 1, 3)
-
-
-def _product(columns: Tensor, weight: Tensor, tuned: bool) -> Tensor:
-    columns = _grouped(columns, weight)
-    if tuned and _suits_conv(columns, weight):
-        return torch.conv2d(columns.transpose(1, 2), weight[0, :, :, None, None]).transpose(1, 2)
-    return _times(weight, columns)
-
-
-def _to_weight(cotangent: Tensor, columns: Tensor, weight: Tensor, tuned: bool) -> Tensor:
-    cotangent, columns = _fold(cotangent), _fold(_grouped(columns, weight))
-    if tuned and _suits_conv(columns, weight):
-        # With points for channels, the columns are a channels-last image and need no reordering.
-        image = columns[None].permute(0, 3, 1, 2)
-        return torch.conv2d(image, cotangent[0, :, :, None, None]).squeeze(2)
-    return cotangent @ columns.mT
-
-
-def _value(
-    image: Tensor, coords: Tensor, mask: Maybe, weight: Tensor, o: Options, tuned: bool = False
-) -> Tensor:
-    return _product(points.gather(image, coords, mask, None, o), weight, tuned)
-
-
-def _values(
-    cotangent: Tensor, weight: Tensor, image: Tensor, coords: Tensor, tuned: bool
-) -> Tensor:
-    """The cotangent of the columns."""
-    if tuned and _suits_conv(cotangent, weight):
-        values = torch.conv_transpose2d(cotangent.transpose(1, 2), weight[0, :, :, None, None])
-    else:
-        values = _times(weight.mT, cotangent)
-    return values.reshape(*image.shape[:3], *coords.shape[2:4])
-
-
-def _gradients(*args: Any) -> list[Any]:
-    """Of one chunk."""
-    image, coords, mask, weight, cotangent, wanted, o = args
-    grads: list[Maybe] = [None] * 4
-    if wanted[3]:
-        grads[3] = _to_weight(cotangent, points.gather(image, coords, mask, None, o), weight, True)
-    if any(wanted[:3]):
-        values = _values(cotangent, weight, image, coords, True)
-        if wanted[0]:
-            grads[0] = points.scatter(values, coords, mask, None, list(image.shape), o)
-        if any(wanted[1:3]):
-            grads[1:3] = _CONTRACT(image, values, coords, mask, None, wanted[1:3], o)
-    return grads
 
 
 def _changes(tangents: Any, *args: Any) -> list[Maybe]:
@@ -105,41 +31,24 @@ def _changes(tangents: Any, *args: Any) -> list[Maybe]:
     to_image, to_coords, to_mask, to_weight, to_cotangent = tangents
     changes: list[Maybe] = [None] * 4
     if wanted[3]:
-        to_columns = _GATHER.jvp([*tangents[:3], None], image, coords, mask, None, o)
+        to_columns = GATHER.jvp([*tangents[:3], None], image, coords, mask, None, o)
         columns = None if to_cotangent is None else points.gather(image, coords, mask, None, o)
         pairs = _given((cotangent, to_columns), (to_cotangent, columns))
-        changes[3] = total([_to_weight(*pair, weight, False) for pair in pairs])
+        changes[3] = total([_chunks.to_weight(*pair, weight) for pair in pairs])
     if any(wanted[:3]):
-        values = _values(cotangent, weight, image, coords, False)
+        values = _chunks.to_columns(cotangent, weight, image, coords)
         pairs = _given((cotangent, to_weight), (to_cotangent, weight))
-        to_values = total([_values(*pair, image, coords, False) for pair in pairs])
+        to_values = total([_chunks.to_columns(*pair, image, coords) for pair in pairs])
         moves, operands = (to_values, to_coords, to_mask, None), (values, coords, mask, None)
         if wanted[0]:
-            changes[0] = _SCATTER.jvp(moves, *operands, list(image.shape), o)
+            changes[0] = SCATTER.jvp(moves, *operands, list(image.shape), o)
         if any(wanted[1:3]):
-            changes[1:3] = _CONTRACT.jvp((to_image, *moves), image, *operands, wanted[1:3], o)
+            changes[1:3] = CONTRACT.jvp((to_image, *moves), image, *operands, wanted[1:3], o)
     return [change if want else None for change, want in zip(changes, wanted, strict=True)]
 
 
 def _given(*pairs: tuple[Maybe, Maybe]) -> list[tuple[Tensor, Tensor]]:
     return [(a, b) for a, b in pairs if a is not None and b is not None]
-
-
-def _chunks(image: Tensor, coords: Tensor, least: int = 0) -> Iterator[tuple[slice, Any]]:
-    """A chunk's images, and the index of its points. It is whole images, or a run of points."""
-    budget = max(_CPU_BUDGET if image.is_cpu else _DEVICE_BUDGET, least)
-    depth, count = math.prod(image.shape[1:3]) * coords.shape[2], coords.shape[3]
-    items = max(budget // max(depth * count, 1), 1)
-    parts = max(math.ceil(depth * count / budget), 1)
-    step = 16 * max(math.ceil(count / parts / 16), 1)  # whole vectors
-    for item in range(0, len(image), items):
-        for first in range(0, count, step):
-            rows = slice(item, item + items)
-            yield rows, (rows, slice(None), slice(None), slice(first, first + step))
-
-
-def _part(tensor: Maybe, at: Any) -> Maybe:
-    return None if tensor is None else tensor[at]
 
 
 class _OverPoints(Primitive):
@@ -171,27 +80,21 @@ def _from_groups(tensor: Tensor, axis: int, size: int) -> Tensor:
 
 class _Forward(_OverPoints):
     name, tensors = "deform_conv", 4
-    schema = f"({_OPERANDS}, {_OPTIONS}) -> Tensor"
+    schema = f"({_OPERANDS}, {OPTIONS}) -> Tensor"
 
     def fake(self, *args: Any) -> Tensor:
         self.check(*args)
         image, coords, _, weight, o = args
         return image.new_empty([image.shape[0], *weight.shape[:2], coords.shape[3]], dtype=o.dtype)
 
-    # ONNX export sees the two steps, in one piece.
-    def _call_eagerly(self, *args: Any) -> Any:
-        return _value(*args) if _exporting_to_onnx() else super()._call_eagerly(*args)
+    def export(self, *args: Any) -> Tensor:
+        image, coords, mask, weight, o = args
+        return _chunks.product(points.gather(image, coords, mask, None, o), weight)
 
-    def _autograd(self, keys: Any, *flat: Any) -> Any:
-        if _exporting_to_onnx():
-            return _value(*self._pack(flat))
-        return super()._autograd(keys, *flat)
-
-    @torch.no_grad()
-    def _kernel(self, *args: Any) -> Tensor:
-        out, (image, coords, mask, weight, o) = self.fake(*args), args
-        for rows, at in _chunks(image, coords) if out.numel() else ():
-            out[at] = _value(image[rows], coords[at], _part(mask, at), weight, o, tuned=True)
+    def compute(self, *args: Any) -> Tensor:
+        out = self.fake(*args)
+        if out.numel():
+            _chunks.forward(out, *args)
         return out
 
     def vmap(self, size: int, dims: Any, *args: Any) -> Tensor:
@@ -204,8 +107,8 @@ class _Forward(_OverPoints):
 
     def jvp(self, tangents: Any, *args: Any) -> Maybe:
         image, coords, mask, weight, o = args
-        columns = _GATHER.jvp([*tangents[:3], None], image, coords, mask, None, o)
-        terms = [] if columns is None else [_product(columns, weight, False)]
+        columns = GATHER.jvp([*tangents[:3], None], image, coords, mask, None, o)
+        terms = [] if columns is None else [_chunks.product(columns, weight)]
         if tangents[3] is not None:
             terms.append(self(image, coords, mask, tangents[3], o))
         return total(terms)
@@ -216,7 +119,7 @@ class _Backward(_OverPoints):
 
     name, tensors, extras = "deform_conv_backward", 5, 1
     schema = (
-        f"({_OPERANDS}, Tensor cotangent, bool[] wanted, {_OPTIONS}) "
+        f"({_OPERANDS}, Tensor cotangent, bool[] wanted, {OPTIONS}) "
         "-> (Tensor, Tensor, Tensor, Tensor)"
     )
 
@@ -225,29 +128,12 @@ class _Backward(_OverPoints):
         pairs = zip(args[:4], args[5], strict=True)
         return tuple(t.new_empty(t.shape) if want else args[4].new_empty(0) for t, want in pairs)
 
-    @torch.no_grad()
-    def _kernel(self, *args: Any) -> tuple[Tensor, ...]:
-        image, coords, mask, weight, cotangent, wanted, o = args
-        outs = list(self.fake(*args))
-        if not cotangent.numel():
+    def compute(self, *args: Any) -> tuple[Tensor, ...]:
+        outs = self.fake(*args)
+        if not args[4].numel():
             return tuple(out.zero_() for out in outs)
-        outs[3].zero_()
-        # Each chunk gives a gradient for its whole image, which smaller chunks would not repay.
-        least = math.prod(image.shape[1:]) if wanted[0] else 0
-        pushed: Any = None
-        for rows, at in _chunks(image, coords, least):
-            chunk = image[rows], coords[at], _part(mask, at), weight, cotangent[at].contiguous()
-            grads = _gradients(*chunk, wanted, o)
-            if wanted[0]:
-                pushed = grads[0] if at[3].start == 0 else pushed.add_(grads[0])
-                if at[3].stop >= coords.shape[3]:
-                    outs[0][rows] = pushed
-            for i in (1, 2):
-                if wanted[i]:
-                    outs[i][at] = grads[i]
-            if wanted[3]:
-                outs[3] += grads[3]
-        return tuple(outs)
+        _chunks.backward(outs, *args)
+        return outs
 
     def vmap(self, size: int, dims: Any, *args: Any) -> tuple[Tensor, ...]:
         grads = zip(self(*self._as_groups(size, dims, args)), _GROUP_AXES, args[5], strict=False)

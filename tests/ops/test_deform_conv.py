@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from interpol import _backends, ops, testing
-from interpol.ops import _columns
+from interpol.ops import _chunks
 from tests.ops import loops
 from tests.transforms.transforms import assert_same, backward, leaves, three_backwards
 
@@ -32,8 +32,8 @@ CONV = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2)}
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-10)])
 def test_against_torchvision(engine, monkeypatch, budget, groups, fields, dtype, tolerance):
     peer = pytest.importorskip("torchvision.ops").deform_conv2d
-    monkeypatch.setattr(_columns, "_CPU_BUDGET", budget)
-    monkeypatch.setattr(_columns, "_DEVICE_BUDGET", budget)
+    monkeypatch.setattr(_chunks, "_CPU_BUDGET", budget)
+    monkeypatch.setattr(_chunks, "_DEVICE_BUDGET", budget)
     inputs = operands(groups=groups, fields=fields, batch=3, dtype=dtype, **CONV)
     actual = backward(masked(engine.wrap(ops.deform_conv2d), **CONV), inputs)
     assert_same(actual, backward(masked(peer, **CONV), inputs), tolerance)
@@ -102,7 +102,7 @@ def test_training_never_holds_all_the_columns(monkeypatch, form):
         made.extend(t.numel() for t in (*args, out) if torch.is_tensor(t))
         return out
 
-    monkeypatch.setattr(_columns, "_CPU_BUDGET", 1000)
+    monkeypatch.setattr(_chunks, "_CPU_BUDGET", 1000)
     monkeypatch.setattr(_backends, "run", noting)
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         out = function(*inputs, padding=(1, 1))

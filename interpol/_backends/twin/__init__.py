@@ -116,6 +116,11 @@ class Twin:
         out: Tensor = self._run(points.gather, image, p, o, labels, self._budget(image))
         return out
 
+    def gather_into(
+        self, out: Tensor, image: Tensor, coords: Tensor, weight: Tensor | None, o: Options
+    ) -> None:
+        out.copy_(self.gather(image, coords, weight, None, o))
+
     def vote(self, image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
         return self.gather(image, coords, None, index, o)
 
