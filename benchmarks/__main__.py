@@ -10,6 +10,7 @@ import torch
 
 import interpol
 from benchmarks import (
+    cliffs,
     deform,
     engine,
     limits,
@@ -34,6 +35,10 @@ GROUPS = {
         regions.suppression,
         deform.deform_conv,
         deform.attention,
+        cliffs.cliffs_grid_sample,
+        cliffs.cliffs_interpolate,
+        cliffs.cliffs_scipy,
+        cliffs.cliffs_torchvision,
         nested.ragged,
         nested.group_norm,
         limits.overhead,

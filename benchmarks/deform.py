@@ -8,24 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.harness import Row, check_same, race
+from benchmarks.harness import Row, check_same, race, with_gradients
 from interpol import ops
 
 LEVELS = ((64, 64), (32, 32), (16, 16), (8, 8))
-
-
-def with_gradients(f: Callable[..., Tensor], operands: Sequence[Tensor]) -> Callable[[], Any]:
-    """A call that gives the result and each operand's gradient."""
-    leaves = [t.detach().requires_grad_() for t in operands]
-    with torch.no_grad():
-        out = f(*leaves)
-    cotangent = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
-
-    def call() -> tuple[Tensor, ...]:
-        out = f(*leaves)
-        return out, *torch.autograd.grad(out, leaves, cotangent)
-
-    return call
 
 
 same_gradients = partial(check_same, tolerance=1e-3, outliers=1e-3)

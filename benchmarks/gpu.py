@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import interpol
-from benchmarks.deform import conv_operands, masked, same_gradients, with_gradients
-from benchmarks.harness import Row, check_same, race, smooth_warp, to_torch_grid
+from benchmarks.deform import conv_operands, masked, same_gradients
+from benchmarks.harness import Row, check_same, race, smooth_warp, to_torch_grid, with_gradients
 from interpol import ops
 
 SHAPE = (256, 256, 256)

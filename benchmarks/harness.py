@@ -75,11 +75,13 @@ def race(
     inputs: Sequence[Tensor] = (),
     clock: Callable[[Callable[[], Any]], float] = seconds,
     peer_clock: Callable[[Callable[[], Any]], float] | None = None,
+    patience: float = 12,
 ) -> Row:
     """The median ratio of the peer's time to ours, over runs that alternate.
 
     `same` is a tolerance or a check of the two results. With `inputs`, the row also gives our
-    time over the memory floor: reading those once and writing the result once.
+    time over the memory floor: reading those once and writing the result once. Beyond five
+    pairs of runs, it stops after `patience` seconds.
     """
     result, theirs = ours(), peer()
     if same is not None:
@@ -87,7 +89,7 @@ def race(
     del theirs
     pairs: list[tuple[float, float]] = []
     start = time.perf_counter()
-    for count, limit in (5, math.inf), (15, 12), (41, 2):  # pairs, and seconds
+    for count, limit in (5, math.inf), (15, patience), (41, patience / 6):  # pairs, and seconds
         while len(pairs) < count and time.perf_counter() - start < limit:
             pairs.append((clock(ours), (peer_clock or clock)(peer)))
     our_ms, peer_ms = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
@@ -99,6 +101,24 @@ def race(
         )
         detail["over floor"] = our_ms / (1e3 * floor)
     return Row(name, peer_name, statistics.median(b / a for a, b in pairs), bar=bar, detail=detail)
+
+
+def with_gradients(f: Callable[..., Tensor], operands: Sequence[Tensor]) -> Callable[[], Any]:
+    """A call that gives the result and each operand's gradient."""
+    leaves = [t.detach().requires_grad_() for t in operands]
+    with torch.no_grad():
+        out = f(*leaves)
+    cotangent = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
+
+    def call() -> tuple[Tensor, ...]:
+        out = f(*leaves)
+        return out, *torch.autograd.grad(out, leaves, cotangent)
+
+    return call
+
+
+def channels_last(image: Tensor) -> Tensor:
+    return image.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def smooth_warp(shape: Sequence[int], batch: int = 1) -> Tensor:

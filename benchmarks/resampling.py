@@ -10,7 +10,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import interpol
-from benchmarks.harness import PICTURE, VOLUME, Row, check_same, race, smooth_warp, to_torch_grid
+from benchmarks.harness import (
+    PICTURE,
+    VOLUME,
+    Row,
+    channels_last,
+    check_same,
+    race,
+    smooth_warp,
+    to_torch_grid,
+)
 
 HALF_VOLUME = tuple(n // 2 for n in VOLUME)
 
@@ -67,10 +76,6 @@ def _replacing(label: str, modules: Any, name: str, *args: Any, **options: Any) 
     return race(f"{name}: {label}", ours, modules[1].__name__, theirs, 1, same)
 
 
-def _channels_last(image: Tensor) -> Tensor:
-    return image.movedim(1, -1).contiguous().movedim(-1, 1)
-
-
 def torch_drop_ins() -> Iterator[Row]:
     def row(label: str, name: str, *args: Any, **options: Any) -> Row:
         return _replacing(label, (interpol.functional, F), name, *args, **options)
@@ -79,9 +84,9 @@ def torch_drop_ins() -> Iterator[Row]:
     volume, pixels = torch.randn(1, 1, *HALF_VOLUME), photo.to(torch.uint8)
     for label, image, modes in [
         ("photo", photo, ["nearest", "bilinear", "bicubic"]),
-        ("photo, channels-last", _channels_last(photo), ["bilinear"]),
+        ("photo, channels-last", channels_last(photo), ["bilinear"]),
         ("64 maps", maps, ["nearest", "bilinear", "bicubic"]),
-        ("64 maps, channels-last", _channels_last(maps), ["bilinear"]),
+        ("64 maps, channels-last", channels_last(maps), ["bilinear"]),
         ("volume", volume, ["nearest", "bilinear"]),
     ]:
         grid = to_torch_grid(smooth_warp(image.shape[2:], len(image)), image.shape[2:])
@@ -100,7 +105,7 @@ def torch_drop_ins() -> Iterator[Row]:
         ("64 maps", maps, 0.5, ["nearest", "bilinear"]),
         ("volume", volume, 2, ["nearest"]),
     ]:
-        layouts = {"": image} | ({", last": _channels_last(image)} if image.shape[1] > 1 else {})
+        layouts = {"": image} | ({", last": channels_last(image)} if image.shape[1] > 1 else {})
         for layout, input in layouts.items():
             for mode in modes:
                 options = {"mode": mode.rstrip("+"), "antialias": mode.endswith("+")}
