@@ -12,6 +12,7 @@ import interpol
 from benchmarks import (
     cliffs,
     deform,
+    detector,
     engine,
     limits,
     nested,
@@ -35,6 +36,7 @@ GROUPS = {
         regions.suppression,
         deform.deform_conv,
         deform.attention,
+        detector.detector,
         cliffs.cliffs_grid_sample,
         cliffs.cliffs_interpolate,
         cliffs.cliffs_scipy,

@@ -2,13 +2,15 @@
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import interpol
-from interpol import _backends
 from interpol._backends.tables import TableOptions
 from interpol._engine import separable
 from interpol._engine.tables import table_apply
+from tests.strategies import quick
 
 f64 = torch.float64
 
@@ -112,32 +114,59 @@ def test_errors(index, weight, error, message):
         interpol.apply_tables(torch.ones(4), [torch.tensor(index)], [torch.tensor(weight)])
 
 
-@pytest.mark.parametrize("inner", [1, 3, 8, 37])
-@pytest.mark.parametrize("ndim", [2, 3])
-@pytest.mark.parametrize("taps", [1, 2])
-@pytest.mark.parametrize("dtype", [torch.float32, f64, torch.bfloat16])
-def test_short_tables_in_one_pass(engine, inner, ndim, taps, dtype):
-    size, rows = (9, 14, 21)[-ndim:], (4, 6, 10)[-ndim:]
-    image = torch.randn(2, *size, inner).to(dtype).requires_grad_()
+@quick(80)
+@given(data=st.data())
+def test_several_axes_in_few_passes(engine, data):
+    """Taps that lie close or far apart, or are absent, against the matrices of the tables."""
+    draw = data.draw
+    torch.manual_seed(draw(st.integers(0, 999)))
+    ndim, inner = draw(st.integers(1, 3)), draw(st.sampled_from([1, 1, 3, 8, 37]))
+    longest = (800, 60, 14)[ndim - 1] if inner < 8 else 14
+    size, rows = (torch.randint(1, longest + 1, (ndim,)).tolist() for _ in range(2))
+    dtype = draw(st.sampled_from([torch.float32, f64, torch.bfloat16]))
     real = torch.promote_types(dtype, torch.float32)
-    tables = [
-        separable.Table(
-            torch.randint(n, (m, taps)).sort(0).values,
-            torch.rand(m, taps, dtype=real) if taps > 1 else torch.ones(m, 1, dtype=real),
+    taps, jitter = draw(st.sampled_from([1, 2, 5])), draw(st.sampled_from([1, 1, 4, 3000]))
+    absent, adjoint = draw(st.sampled_from([0, 0, 0.3])), draw(st.booleans())
+    tables = []
+    for n, m in zip(size, rows, strict=True):
+        index = (torch.arange(m) * n // m)[:, None] + torch.arange(taps)
+        index = (index + torch.randint(jitter, (m, taps))) % n
+        weight = (
+            torch.rand(m, taps, dtype=real) / taps if taps > 1 else torch.ones(m, 1, dtype=real)
         )
-        for n, m in zip(size, rows, strict=True)
-    ]
+        tables.append(separable.Table(index.where(torch.rand(m, taps) >= absent, -1), weight))
+    *lengths, last = rows if adjoint else size
+    # What lies between the lines must not be read.
+    around = torch.full((draw(st.sampled_from([2, 15])), *lengths, last + 2, inner), torch.nan)
+    image = around.to(dtype)[..., 1:-1, :].normal_().detach().requires_grad_()
+
     dims, expected = list(range(-ndim - 1, -1)), image.double()
-    if engine.backend.startswith("native"):
-        assert _backends.run("fuse", image, tables, dims) is not None
-    for dim, (index, weight) in zip(dims, tables, strict=True):
-        matrix = dense(index, weight.double(), image.shape[dim])
-        expected = (expected.movedim(dim, -1) @ matrix.T).movedim(-1, dim)
+    for dim, n, (index, weight) in zip(dims, size, tables, strict=True):
+        matrix = dense(index, weight.double(), n)
+        expected = (expected.movedim(dim, -1) @ (matrix if adjoint else matrix.T)).movedim(-1, dim)
     tables = [separable.Table(*(t.to(engine.device) for t in table)) for table in tables]
-    ours = separable.apply_axes(image.to(engine.device), tables, dims, [], dtype).cpu()
-    assert_close(ours, expected.to(dtype))
+    sizes = size if adjoint else []
+    ours = separable.apply_axes(image.to(engine.device), tables, dims, sizes, dtype).cpu()
     cotangent = torch.randn_like(ours)
-    assert_close(*(torch.autograd.grad(t, image, cotangent.to(t)) for t in (ours, expected)))
+    if draw(st.booleans()):
+        cotangent = cotangent.movedim(-1, 1).contiguous().movedim(1, -1)
+    grads = [torch.autograd.grad(t, image, cotangent.to(t))[0] for t in (ours, expected)]
+    for a, b in (ours, expected), grads:
+        bound = (1 + b.abs().max().item()) * torch.finfo(dtype).eps
+        assert_close(a, b.to(dtype), rtol=0, atol=bound * (1 if dtype == torch.bfloat16 else 30))
+
+
+@pytest.mark.parametrize("step", [1, 2, 5])
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_a_nan_reaches_only_the_rows_that_name_it(engine, step, adjoint):
+    index = step * torch.arange(30)[:, None] + torch.arange(2)
+    index[::3, 1] = -1
+    weight, n = torch.ones(30, 2), 30 * step + 1
+    image = torch.randn(20, 30 if adjoint else n)
+    image[torch.arange(20), torch.arange(20)] = torch.nan
+    matrix = dense(index, weight, n)
+    ours = engine.apply_tables(image, [index], [weight], [n] if adjoint else None)
+    assert torch.equal(ours.isnan(), image.isnan().float() @ (matrix if adjoint else matrix.T) > 0)
 
 
 @pytest.mark.parametrize("inner", [1, 3, 4, 32, 45])

@@ -33,12 +33,16 @@ struct TableRows {
         taps(table.entries / table.rows),
         size(table.size) {}
 
+  INTERPOL_INLINE TableRows(const i64* index, const R* weight, const i64* start, i64 taps, i64 size)
+      : index(index), weight(weight), start(start), taps(taps), size(size) {}
+
+  INTERPOL_INLINE i64 begin(i64 row) const { return start ? start[row] : row * taps; }
+
   // The row's sum of load(index). An index of -1 is absent, and any other out of range gives NaN.
   template <class V, class Load>
   INTERPOL_INLINE V sum(i64 row, const Load& load) const {
     V total{};
-    const i64 end = start ? start[row + 1] : (row + 1) * taps;
-    for (i64 e = start ? start[row] : row * taps; e < end; ++e) {
+    for (i64 e = begin(row), end = begin(row + 1); e < end; ++e) {
       const i64 i = index[e];
       if (u64(i) < u64(size)) {
         total += weight[e] * load(i);

@@ -1,142 +1,334 @@
-// Tables of one or two taps on adjacent axes, in one pass. Going axis by axis saves so few taps
-// little arithmetic, and would write the results between to memory.
+// Tables on up to three adjacent axes in one pass, so that nothing between them goes to memory.
+// The first two axes give each line of the result a list of source lines, and the last runs along
+// them.
 #include "fused.h"
 
 #include "pack.h"
 #include "runtime.h"
+#include "strip.h"
 
 namespace interpol {
 namespace {
 
-constexpr i64 kTaskBytes = 1 << 15;
+constexpr i64 kStripElements = 2048, kTaskElements = 1 << 14;
 
-// Calls f(first plane of the source image, i, j, target line, whether this task wrote the line
-// before) for each line along the last axis.
-template <class F>
-INTERPOL_INLINE void each_line(const Fused& p, const F& f) {
-  const i64 lines = p.outer * p.rows[0] * p.rows[1], width = p.rows[2] * p.inner;
-  const i64 step = kTaskBytes / (width * size_of(p.type)) + 1;
-  Tasks tasks((lines + step - 1) / step, double(lines * width) * double(p.taps) / 2);
-  on_threads(tasks.threads, [&](int) {
-    tasks.drain([&](i64 task) {
-      i64 line = task * step, j = line % p.rows[1], i = line / p.rows[1] % p.rows[0];
-      i64 image = line / p.rows[1] / p.rows[0];
-      for (const i64 end = std::min(line + step, lines); line < end; ++line) {
-        f(image * p.size[0], i, j, line, line > task * step);
-        if (++j < p.rows[1]) continue;
-        if (j = 0; ++i == p.rows[0]) i = 0, ++image;
+// Calls f with a value of the storage type that the code names. Only float32 has narrower ones.
+template <class R, class F>
+INTERPOL_INLINE auto with_stored(i64 type, const F& f) {
+  if constexpr (sizeof(R) == 4) {
+    if (type != kF32) return type == kU8 ? f(Byte{}) : type == kF16 ? f(Half{}) : f(BFloat{});
+  }
+  return f(R{});
+}
+
+// An axis's table by rows of the result. The adjoint's is sorted so, by counting.
+template <class R>
+class Rows {
+ public:
+  Rows(const FusedAxis& axis, bool adjoint) : rows(&kFirst, &kOne, nullptr, 1, 1) {
+    if (!axis.index) return;
+    const R* weight = static_cast<const R*>(axis.weight);
+    rows = {axis.index, weight, nullptr, most = axis.taps, axis.from};
+    if (!adjoint) return;
+    const i64 entries = axis.from * axis.taps;
+    start_.resize(axis.to + 2);
+    for (i64 e = 0; e < entries; ++e) start_[axis.index[e] + 2] += axis.index[e] >= 0;
+    most = *std::max_element(start_.begin(), start_.end());
+    for (i64 j = 0; j <= axis.to; ++j) start_[j + 1] += start_[j];
+    index_.resize(start_.back()), weight_.resize(start_.back());
+    for (i64 row = 0, e = 0; row < axis.from; ++row) {
+      for (i64 t = 0; t < axis.taps; ++t, ++e) {
+        if (axis.index[e] < 0) continue;
+        const i64 at = start_[axis.index[e] + 1]++;
+        index_[at] = row, weight_[at] = weight[e];
       }
-    });
-  });
-}
-
-// Bytes is the size of a pixel, or 0 for any.
-template <int Bytes>
-void copy_pixels(char* to, const char* from, const i64* index, i64 count, i64 bytes) {
-  using Chunk = VecN<char, kVectorBytes>;
-  for (i64 k = 0; k < count; ++k, to += Bytes ? Bytes : bytes) {
-    const char* pixel = from + index[k] * (Bytes ? Bytes : bytes);
-    if (Bytes || bytes < kVectorBytes) {
-      memcpy(to, pixel, Bytes ? Bytes : bytes);
-      continue;
     }
-    for (i64 at = 0; at < bytes - kVectorBytes; at += kVectorBytes)
-      store(to + at, load<Chunk>(pixel + at));
-    store(to + bytes - kVectorBytes, load<Chunk>(pixel + bytes - kVectorBytes));
+    rows = {index_.data(), weight_.data(), start_.data(), 0, axis.from};
   }
-}
 
-void copy(const Fused& p, const char* source, char* target) {
-  const i64 bytes = p.inner * size_of(p.type), width = p.rows[2] * bytes;
-  auto pixels = copy_pixels<0>;
-  static_for<16>(
-      [&](auto n) { pixels = bytes == n + 1 ? copy_pixels<decltype(n)::value + 1> : pixels; });
-  each_line(p, [&](i64 planes, i64 i, i64 j, i64 line, bool follows) {
-    char* to = target + line * width;
-    if (follows && j > 0 && bytes < kVectorBytes && p.index[1][j] == p.index[1][j - 1]) {
-      memcpy(to, to - width, width);
-    } else {
-      const i64 from = (planes + p.index[0][i]) * p.size[1] + p.index[1][j];
-      pixels(to, source + from * p.size[2] * bytes, p.index[2], p.rows[2], bytes);
+  template <class F>
+  INTERPOL_INLINE void each(i64 row, const F& f) const {
+    for (i64 e = rows.begin(row), end = rows.begin(row + 1); e < end; ++e) {
+      if (rows.index[e] >= 0) f(rows.index[e], rows.weight[e]);
     }
-  });
+  }
+
+  TableRows<R> rows;
+  i64 most = 1;  // taps in a row
+
+ private:
+  static constexpr i64 kFirst = 0;
+  static constexpr R kOne = 1;
+  std::vector<i64> start_, index_;
+  std::vector<R> weight_;
+};
+
+template <class R>
+struct Term {
+  i64 offset;
+  R weight;
+};
+
+// memcpy is a call, which takes longer than a pixel does.
+template <int Step = kVectorBytes>
+INTERPOL_INLINE void copy_run(void* target, const void* source, i64 bytes) {
+  if constexpr (Step > 1) {
+    if (bytes < Step) return copy_run<Step / 2>(target, source, bytes);
+  }
+  char* to = static_cast<char*>(target);
+  const char* from = static_cast<const char*>(source);
+  for (i64 at = 0; at < bytes - Step; at += Step) memcpy(to + at, from + at, Step);
+  if (bytes > 0) memcpy(to + bytes - Step, from + bytes - Step, Step);
 }
 
-// One line of the result, from N lines of the source and their weights.
-template <int N, class R, class S>
-void blend_line(const Fused& p, const S* const* given, const R* factors, S* to) {
+// to[i] is the sum of weight * from[offset + i]. N is the number of terms, or 0 for any.
+template <int N, class R, class S, class T>
+INTERPOL_INLINE void add_runs(const S* from, const Term<R>* given, int count, T* to, i64 length) {
   constexpr int L = kLanes<R>;
-  const i64 inner = p.inner, count = p.rows[2], *index = p.index[2];
-  const R* weight = static_cast<const R*>(p.weight[2]);
-  const S* lines[N];
-  R across[N];
-  repeat<N>(0, [&](int n) INTERPOL_LAMBDA { lines[n] = given[n], across[n] = factors[n]; });
-  if (inner == 1) {
-    const auto column = [&](i64 tap) INTERPOL_LAMBDA {
-      R total = -R(0);
-      repeat<N>(0,
-                [&](int n) INTERPOL_LAMBDA { total += across[n] * widen(lines[n][index[tap]]); });
-      return weight[tap] * total;
-    };
-    for (i64 k = 0; k < count; ++k) put(to[k], column(2 * k) + column(2 * k + 1));
-    return;
-  }
-  for (i64 k = 0; k < count; ++k, to += inner) {
-    const S* taps[2 * N];
-    R shares[2 * N];
-    repeat<2 * N>(0, [&](int t) INTERPOL_LAMBDA {
-      taps[t] = lines[t / 2] + index[2 * k + t % 2] * inner;
-      shares[t] = across[t / 2] * weight[2 * k + t % 2];
+  Term<R> own[N ? N : 1];
+  std::copy_n(given, N, own);
+  const Term<R>* terms = N ? own : given;
+  const auto vectors = [&](i64 at, auto many) INTERPOL_LAMBDA {
+    using P = Pack<R, decltype(many)::value>;
+    P sum = N ? -P{} : P{};
+    repeat<N>(count, [&](int t) INTERPOL_LAMBDA {
+      sum += terms[t].weight * P::of([&](int k) INTERPOL_LAMBDA {
+               return load_as<R>(from + terms[t].offset + at + k * L);
+             });
     });
-    const auto pixel = [&](const auto& load) INTERPOL_LAMBDA {
-      auto total = shares[0] * load(taps[0]);
-      repeat<2 * N - 1>(0,
-                        [&](int t) INTERPOL_LAMBDA { total += shares[t + 1] * load(taps[t + 1]); });
-      return total;
-    };
-    const auto vector = [&](i64 c) INTERPOL_LAMBDA {
-      store_as(to + c, pixel([c](const S* at) INTERPOL_LAMBDA { return load_as<R>(at + c); }));
-    };
-    if (inner < L) {
-      for (i64 c = 0; c < inner; ++c)
-        put(to[c], pixel([c](const S* at) INTERPOL_LAMBDA { return R(widen(at[c])); }));
-      continue;
-    }
-    for (i64 c = 0; c < inner - L; c += L) vector(c);
-    vector(inner - L);
+    repeat<decltype(many)::value>(
+        0, [&](int k) INTERPOL_LAMBDA { store_as(to + at + k * L, sum.part[k]); });
+  };
+  i64 at = 0;
+  for (; length < L && at < length; ++at) {
+    R sum = 0;
+    repeat<N>(count, [&](int t) INTERPOL_LAMBDA {
+      sum += terms[t].weight * widen(from[terms[t].offset + at]);
+    });
+    put(to[at], sum);
   }
+  for (; at + 4 * L <= length; at += 4 * L) vectors(at, Int<4>{});
+  for (; at < length; at += L) vectors(std::min(at, length - L), Int<1>{});
 }
 
-template <int N, class R, class S>
-void blend(const Fused& p, const S* source, S* target) {
-  const R *first = static_cast<const R*>(p.weight[0]), *second = static_cast<const R*>(p.weight[1]);
-  each_line(p, [&](i64 planes, i64 i, i64 j, i64 line, bool) {
-    const S* lines[N];
-    R weights[N];
-    for (int n = 0; n < N; ++n) {
-      const i64 a = 2 * i + n / 2, b = 2 * j + n % 2;
-      lines[n] =
-          source + ((planes + p.index[0][a]) * p.size[1] + p.index[1][b]) * p.size[2] * p.inner;
-      weights[n] = N == 2 ? second[b] : first[a] * second[b];
+template <class R, class S, class T>
+INTERPOL_INLINE void combine(const void* source, const Term<R>* terms, int count, void* target,
+                             i64 length) {
+  const S* from = static_cast<const S*>(source);
+  T* to = static_cast<T*>(target);
+  if constexpr (std::is_same_v<S, T>) {
+    if (count == 1 && terms->weight == 1)
+      return copy_run(to, from + terms->offset, length * sizeof(S));
+  }
+  if (count == 2) return add_runs<2>(from, terms, count, to, length);
+  count == 4 ? add_runs<4>(from, terms, count, to, length)
+             : add_runs<0>(from, terms, count, to, length);
+}
+
+template <class R>
+class Pass {
+ public:
+  Pass(const Fused& p, const void* source, void* target)
+      : p_(p),
+        source_(source),
+        target_(target),
+        axes_{{p.axis[0], bool(p.adjoint)},
+              {p.axis[1], bool(p.adjoint)},
+              {p.axis[2], bool(p.adjoint)}},
+        lines_(p.images * p.axis[0].to * p.axis[1].to),
+        width_(p.axis[2].to * p.inner),
+        most_(axes_[0].most * axes_[1].most) {}
+
+  // A vector holds channels, and a pixel is one sum over all its taps.
+  template <class S, class T>
+  void by_pixels() const {
+    const i64 inner = p_.inner, pixels = p_.axis[2].to, step = kTaskElements / inner + 1;
+    const i64 parts = (pixels + step - 1) / step, many = kTaskElements / width_ + 1;
+    const TableRows<R>& table = axes_[2].rows;
+    bool copies = table.taps == 1;
+    for (i64 i = 0; copies && i < pixels; ++i) copies = table.index[i] >= 0 && table.weight[i] == 1;
+    Tasks tasks((lines_ + many - 1) / many * parts, cost());
+    on_threads(tasks.threads, [&](int) {
+      std::vector<Term<R>> taps(most_ * axes_[2].most), scratch(most_);
+      tasks.drain([&](i64 task) {
+        const i64 first = task % parts * step, end = std::min(first + step, pixels);
+        each_line(task / parts * many, many, scratch.data(),
+                  [&](i64 line, const Term<R>* lines, int count) {
+                    T* to = static_cast<T*>(target_) + line * width_ + first * inner;
+                    if constexpr (std::is_same_v<S, T>) {
+                      if (copies && count == 1 && lines->weight == 1) {
+                        const S* from = static_cast<const S*>(source_) + lines->offset;
+                        for (const i64 *at = table.index + first, *last = table.index + end,
+                                       bytes = inner * sizeof(S);
+                             at < last; ++at, to += bytes / sizeof(S))
+                          copy_run(to, from + *at * bytes / sizeof(S), bytes);
+                        return;
+                      }
+                    }
+                    Term<R>* const terms = taps.data();
+                    for (i64 pixel = first; pixel < end; ++pixel, to += inner) {
+                      int n = 0;
+                      axes_[2].each(pixel, [&](i64 index, R weight) INTERPOL_LAMBDA {
+                        for (int k = 0; k < count; ++k)
+                          terms[n++] = {lines[k].offset + index * inner, lines[k].weight * weight};
+                      });
+                      combine<R, S, T>(source_, terms, n, to, inner);
+                    }
+                  });
+      });
+    });
+  }
+
+  // A Strip runs on whichever side has fewer lines. The source's are then kept, to be used again.
+  void by_strips() const {
+    const i64 strips = (width_ + kStripElements - 1) / kStripElements;
+    const i64 step = (width_ + strips - 1) / strips, pitch = step + kLanes<R>;
+    const i64 many = std::max(
+        4 * kTaskElements / std::max(step, p_.axis[2].from * p_.inner / strips), 8 * most_ + 1);
+    const i64 parts = (lines_ + many - 1) / many;
+    const bool keeps =
+        most_ <= 16 && p_.axis[0].to * p_.axis[1].to > p_.axis[0].from * p_.axis[1].from;
+    const auto read =
+        with_stored<R>(p_.source_type, [](auto s) { return &combine<R, decltype(s), R>; });
+    const auto write =
+        with_stored<R>(p_.target_type, [](auto t) { return &combine<R, R, decltype(t)>; });
+    Tasks tasks(strips * parts, cost());
+    on_threads(tasks.threads, [&](int) {
+      Strip<R> strip;
+      std::vector<R> staged, kept(keeps ? most_ * pitch : 0);
+      std::vector<Term<R>> scratch(most_);
+      std::vector<std::pair<i64, i64>> slots(most_);  // the source line, and the last to use it
+      i64 prepared = -1;
+      tasks.drain([&](i64 task) {
+        const i64 first = task / parts * step, length = std::min(step, width_ - first);
+        if (length <= 0) return;
+        if (std::exchange(prepared, first) != first) {
+          strip.prepare(axes_[2].rows, p_.inner, first, length);
+          staged.assign(strip.length + strip.kPadding, 0);
+          std::fill(slots.begin(), slots.end(), std::pair<i64, i64>(-1, -1));
+        }
+        const char* from = element(source_, p_.source_type, strip.offset);
+        const auto summed = [&](const Term<R>* lines, int count) INTERPOL_LAMBDA -> const R* {
+          if (count == 1 && lines->weight == 1 && p_.source_type == p_.real && !strip.padded)
+            return reinterpret_cast<const R*>(from) + lines->offset;
+          read(from, lines, count, staged.data(), strip.length);
+          return staged.data();
+        };
+        each_line(task % parts * many, many, scratch.data(),
+                  [&](i64 line, Term<R>* lines, int count) {
+                    char* to = element(target_, p_.target_type, line * width_ + first);
+                    if (!keeps && count > 0) {
+                      const R* sum = summed(lines, count);
+                      return with_stored<R>(p_.target_type, [&](auto t) {
+                        strip.apply(sum, reinterpret_cast<decltype(t)*>(to));
+                      });
+                    }
+                    for (int k = 0; k < count; ++k) {
+                      auto slot = slots.begin();
+                      for (auto other = slot; other < slots.end() && slot->first != lines[k].offset;
+                           ++other) {
+                        if (other->first == lines[k].offset || other->second < slot->second)
+                          slot = other;
+                      }
+                      const i64 at = (slot - slots.begin()) * pitch;
+                      if (slot->first != lines[k].offset) {
+                        const Term<R> whole{lines[k].offset, 1};
+                        strip.apply(summed(&whole, 1), &kept[at]);
+                      }
+                      *slot = {lines[k].offset, line};
+                      lines[k].offset = at;
+                    }
+                    write(kept.data(), lines, count, to, length);
+                  });
+      });
+    });
+  }
+
+ private:
+  double cost() const {
+    double read = double(p_.images * p_.inner);
+    for (const FusedAxis& axis : p_.axis) read *= double(axis.from);
+    return (std::min(read, double(lines_ * p_.axis[2].from * p_.inner) * double(most_)) +
+            double(lines_ * (width_ + 32))) /
+           2;
+  }
+
+  // Calls f(line of the result, its source lines, their number), for up to `count` lines.
+  template <class F>
+  INTERPOL_INLINE void each_line(i64 line, i64 count, Term<R>* terms, const F& f) const {
+    const FusedAxis &planes = p_.axis[0], &rows = p_.axis[1];
+    i64 j = line % rows.to, i = line / rows.to % planes.to, image = line / rows.to / planes.to;
+    i64 start = offset_of(p_.outer, image);
+    for (const i64 end = std::min(line + count, lines_); line < end; ++line) {
+      int n = 0;
+      axes_[0].each(i, [&](i64 plane, R share) INTERPOL_LAMBDA {
+        axes_[1].each(j, [&](i64 row, R weight) INTERPOL_LAMBDA {
+          terms[n++] = {start + plane * planes.stride + row * rows.stride, share * weight};
+        });
+      });
+      f(line, terms, n);
+      if (++j < rows.to) continue;
+      if (j = 0; ++i == planes.to) i = 0, start = offset_of(p_.outer, ++image);
     }
-    blend_line<N>(p, lines, weights, target + line * p.rows[2] * p.inner);
+  }
+
+  const Fused& p_;
+  const void* source_;
+  void* target_;
+  const Rows<R> axes_[3];
+  const i64 lines_, width_, most_;
+};
+
+// The adjoint along one axis of a few long lines, for which sorting the table would cost the most.
+template <class R, class S, class T>
+void spread_lines(const Fused& p, const S* source, T* target) {
+  const FusedAxis axis = p.axis[2];
+  const i64 inner = p.inner, width = axis.to * inner;
+  Tasks tasks(p.images, double(p.images * inner) * double(axis.from * axis.taps));
+  on_threads(tasks.threads, [&](int) {
+    std::vector<R> wide(std::is_same_v<T, R> ? 0 : width);
+    tasks.drain([&](i64 image) {
+      const S* from = source + offset_of(p.outer, image);
+      R* sums = wide.empty() ? reinterpret_cast<R*>(target) + image * width : wide.data();
+      std::fill_n(sums, width, R(0));
+      const R* weight = static_cast<const R*>(axis.weight);
+      for (i64 c = 0; c < inner; ++c) {
+        for (i64 row = 0, e = 0; row < axis.from; ++row) {
+          const R value = widen(from[row * inner + c]);
+          for (const i64 end = e + axis.taps; e < end; ++e) {
+            if (axis.index[e] >= 0) sums[axis.index[e] * inner + c] += weight[e] * value;
+          }
+        }
+      }
+      if (!wide.empty()) convert(target + image * width, sums, width);
+    });
+  });
+}
+
+template <class R>
+void run(const Fused& p, const void* source, void* target) {
+  const bool few = p.adjoint && !p.axis[1].index && p.inner < kLanes<R> && p.images * p.inner <= 12;
+  if (!few && p.inner < kLanes<R>) return Pass<R>(p, source, target).by_strips();
+  with_stored<R>(p.source_type == p.real ? p.target_type : p.source_type, [&](auto narrow) {
+    const auto typed = [&](auto s, auto t) {
+      using S = decltype(s);
+      using T = decltype(t);
+      if (few) return spread_lines<R>(p, static_cast<const S*>(source), static_cast<T*>(target));
+      Pass<R>(p, source, target).template by_pixels<S, T>();
+    };
+    if (p.source_type == p.target_type) return typed(narrow, narrow);
+    p.source_type == p.real ? typed(R{}, narrow) : typed(narrow, R{});
   });
 }
 
 }  // namespace
 
+// Every index is in range or -1, and no size is 0. The types are as for interpol_table_apply.
 INTERPOL_EXPORT int interpol_fused(const Fused* plan, void* source, void* target) {
   const Fused& p = *plan;
-  prepare_output(target, p.outer * p.rows[0] * p.rows[1] * p.rows[2] * p.inner * size_of(p.type));
-  return guarded(kF32, [&](auto) {
-    if (p.taps == 1) return copy(p, static_cast<char*>(source), static_cast<char*>(target));
-    with_float(p.type, [&](auto storage) {
-      using S = decltype(storage);
-      using R = std::conditional_t<sizeof(S) == 8, double, float>;
-      (p.weight[0] ? blend<4, R, S> : blend<2, R, S>)(p, static_cast<S*>(source),
-                                                      static_cast<S*>(target));
-    });
-  });
+  prepare_output(target, p.images * p.axis[0].to * p.axis[1].to * p.axis[2].to * p.inner *
+                             size_of(p.target_type));
+  return guarded(p.real, [&](auto real) { run<decltype(real)>(p, source, target); });
 }
 
 }  // namespace interpol

@@ -65,10 +65,13 @@ Schedule schedule(const Product& p, const ProductBuffers& b, Mode mode, int bloc
   for (size_t key = 1; key < next.size(); ++key) next[key] += next[key - 1];
   for (i64 box = 0; box < p.boxes; ++box) s.order[next[key_of(box)]++] = box;
 
-  // A tile costs about three scalar taps a pixel. Channels-last needs none for its vectors.
+  // A tile costs about eight reads a pixel, or three additions. Channels-last needs none for its
+  // vectors.
   const i64 lanes = std::min<i64>(p.channels, block), blocks = (p.channels + block - 1) / block;
   const bool in_place = mode != kAdjoint && p.channel_stride == 1 && p.source_type == p.real;
-  const double worth = double(p.pixels) * (in_place && lanes == block ? 4. : 3. / double(lanes));
+  const double worth =
+      double(p.pixels) *
+      (in_place && lanes == block ? 4. : (mode == kAdjoint ? 3. : 8.) / double(lanes));
   s.cost = double(p.boxes * p.all_bins + (mode == kAdjoint) * p.images * p.pixels);
   for (double taps : reads) s.cost += taps;
   s.cost *= double(p.channels) / 4;
@@ -116,7 +119,7 @@ class Worker {
       } else if (lines_) {
         mode == kGather ? gather_lines(order[i]) : maximum_of_lines(order[i]);
       } else {
-        with_storage<R>(p_.source_type, [&](auto s) { by_channel<decltype(s)>(mode, order[i]); });
+        with_storage<R>(p_.source_type, [&](auto s) { by_channels<decltype(s)>(mode, order[i]); });
       }
       if (mode != kGather) continue;
       with_storage<R>(p_.values_type, [&](auto s) {
@@ -210,10 +213,9 @@ class Worker {
       return load_line<R>(from + at);
     });
   }
-  template <class S>
   INTERPOL_INLINE R sum_channel(const Bin<R, D>& bin, i64 start) const {
-    return bin.template sum<R>(
-        stride_, start, [from = source<S>()](i64 at) INTERPOL_LAMBDA { return widen(from[at]); });
+    return bin.template sum<R>(stride_, start,
+                               [from = source<R>()](i64 at) INTERPOL_LAMBDA { return from[at]; });
   }
 
   __attribute__((noinline)) void gather_lines(i64 box) {
@@ -224,40 +226,60 @@ class Worker {
     });
   }
 
-  __attribute__((noinline)) void maximum_of_lines(i64 box) {
-    i64* out = values<i64>(box);
-    each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
-      Vec<R> best[kParts<R>];
-      Mask<R> found[kParts<R>];
-      repeat<kParts<R>>(
-          0, [&](int k) INTERPOL_LAMBDA { best[k] = splat(R(-INFINITY)), found[k] = ~Mask<R>{}; });
-      bin.visit(p_, stride_, i64(0), 0, [&](i64 at, int pixel) INTERPOL_LAMBDA {
-        repeat<kParts<R>>(0, [&](int k) INTERPOL_LAMBDA {
-          const auto value = load<Vec<R>>(lines_ + at + k * kLanes<R>);
-          found[k] = select(keep(value > best[k]), Mask<R>{} + pixel, found[k]);
-          best[k] = greater(best[k], value);
-        });
+  // Writes the first maximum of a bin in `count` channels, which read(offset, k) gives in Parts.
+  template <class V, int Parts, class Read>
+  INTERPOL_INLINE void maximum(const Bin<R, D>& bin, i64* out, int first, int count,
+                               const Read& read) const {
+    using M = decltype(V{} < V{});
+    V best[Parts];
+    M found[Parts];
+    repeat<Parts>(0, [&](int k) INTERPOL_LAMBDA { best[k] = R(-INFINITY) - V{}, found[k] = ~M{}; });
+    bin.visit(p_, stride_, i64(0), 0, [&](i64 at, int pixel) INTERPOL_LAMBDA {
+      repeat<Parts>(0, [&](int k) INTERPOL_LAMBDA {
+        const V value = read(at, k);
+        found[k] = select(keep(value > best[k]), M{} + pixel, found[k]);
+        best[k] = greater(best[k], value);
       });
-      LaneOf<Mask<R>> pixels[kLine<R>];
-      repeat<kParts<R>>(0, [&](int k) INTERPOL_LAMBDA { store(pixels + k * kLanes<R>, found[k]); });
-      for (int c = 0; c < channels_; ++c)
-        out[c * p_.all_bins + flat] = bin.report(p_, plane(c), pixels[c]);
+    });
+    LaneOf<M> pixels[kLine<R>];
+    repeat<Parts>(
+        0, [&](int k) INTERPOL_LAMBDA { store(pixels + k * sizeof(V) / sizeof(R), found[k]); });
+    for (int c = 0; c < count; ++c)
+      out[(first + c) * p_.all_bins] = bin.report(p_, plane(first + c), pixels[c]);
+  }
+
+  __attribute__((noinline)) void maximum_of_lines(i64 box) {
+    const auto read = [from = lines_](i64 at, int k)
+                          INTERPOL_LAMBDA { return load<Vec<R>>(from + at + k * kLanes<R>); };
+    each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+      maximum<Vec<R>, kParts<R>>(bin, values<i64>(box) + flat, 0, channels_, read);
     });
   }
 
+  // Without lines, a few channels still share each walk over a bin's taps. More would evict one
+  // another, since planes often lie a power of two apart.
+  static constexpr int kFew = kLanes<R> < 4 ? kLanes<R> : 4;
+  using Few = VecN<R, kFew>;
+
   template <class S>
-  __attribute__((noinline)) void by_channel(Mode mode, i64 box) {
-    const auto read = [from = source<S>()](i64 at) INTERPOL_LAMBDA { return widen(from[at]); };
-    each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
-      for (int c = 0; c < channels_; ++c) {
-        if (mode == kGather) {
-          store(reinterpret_cast<R*>(&bins_[flat]) + c, sum_channel<S>(bin, channel_at(c, flat)));
-        } else {
-          const int pixel = bin.first_maximum(p_, stride_, channel_at(c, flat), read);
-          values<i64>(box)[c * p_.all_bins + flat] = bin.report(p_, plane(c), pixel);
-        }
-      }
-    });
+  __attribute__((noinline)) void by_channels(Mode mode, i64 box) {
+    for (int first = 0; first < channels_; first += kFew) {
+      const int count = std::min(kFew, channels_ - first);
+      const S* planes[kFew];
+      repeat<kFew>(0, [&](int c) INTERPOL_LAMBDA {
+        planes[c] = source<S>() + channel_at(first + std::min(c, count - 1), 0);
+      });
+      each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+        const auto read = [&, start = channel_at(0, flat)](i64 at, int = 0) INTERPOL_LAMBDA {
+          return from_lanes<Few>([&](int c)
+                                     INTERPOL_LAMBDA { return widen(planes[c][start + at]); });
+        };
+        if (mode == kMaximum)
+          return maximum<Few, 1>(bin, values<i64>(box) + flat, first, count, read);
+        store(reinterpret_cast<R*>(&bins_[flat]) + first,
+              bin.template sum<Few>(stride_, i64(0), read));
+      });
+    }
   }
 
   // The source is contiguous and of type R, and this task alone writes these channels of it.
@@ -310,7 +332,7 @@ class Worker {
         for (int l = 0; l < kLanes<R>; ++l) total += terms[l];
       } else {
         for (int c = 0; c < channels_; ++c)
-          total += sum_channel<R>(bin, channel_at(c, flat)) * lane_of<R>(bins_[flat], c);
+          total += sum_channel(bin, channel_at(c, flat)) * lane_of<R>(bins_[flat], c);
       }
       static_cast<R*>(b_.grad_weight)[e] += total;
     }

@@ -93,8 +93,8 @@ class Compiled(abc.ABC):
     def prepare(self, target: Tensor) -> None:  # noqa: B027
         """Readies a fresh, contiguous tensor that torch is about to fill."""
 
-    def fuse(self, source: Tensor, tables: Any, dims: list[int]) -> Pass | None:
-        """One pass that equals table_apply along each of dims, if the back end has a faster one."""
+    def fuse(self, *operands: Any) -> Pass | None:
+        """One pass that equals table_apply along several axes, if the back end has a faster one."""
         return None
 
     def table_apply(self, *operands: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""Several short tables as one pass of the native back end. See cuda/host/fused.cpp."""
+"""Tables on adjacent axes as one pass of the native back end. See cuda/host/fused.cpp."""
 
 import ctypes
 import math
@@ -8,21 +8,29 @@ import torch
 from torch import Tensor
 
 from interpol._backends.options import real_dtype
-from interpol._backends.plan import TYPES, fields
+from interpol._backends.plan import MAX_DIMS, TYPES, Walk, fields, walk
+from interpol._backends.tables import STORAGE
 
-_NO_AXIS = torch.zeros(2, dtype=torch.int64, device="cpu")
-# Channels that fill a vector.
-_WIDE = 8
+# How often a pass may read each line before a second pass would be the faster.
+_REREADS = 4
+# Many lines shorter than this are faster with one in each lane, as table_apply has them.
+_SHORT_LINE, _MANY_ELEMENTS = 24, 1 << 15
+
+
+class FusedAxis(ctypes.Structure):
+    _fields_ = fields(ctypes.c_int64, "source target stride taps") + fields(
+        ctypes.c_void_p, "index weight"
+    )
 
 
 class Fused(ctypes.Structure):
     """As in cuda/host/fused.h."""
 
     _fields_ = (
-        fields(ctypes.c_int64, "outer inner")
-        + fields(ctypes.c_int64 * 3, "size rows")
-        + fields(ctypes.c_int64, "taps type")
-        + fields(ctypes.c_void_p * 3, "index weight")
+        fields(Walk, "outer")
+        + fields(ctypes.c_int64, "images inner")
+        + fields(FusedAxis * 3, "axis")
+        + fields(ctypes.c_int64, "adjoint source_type target_type real")
     )
 
 
@@ -33,10 +41,38 @@ class Pass:
         self, run: Callable[..., None], plan: Fused, shape: list[int], tables: list[Tensor]
     ) -> None:
         self._run, self._plan, self.shape = run, plan, shape
-        self._tables = tables  # The plan points into them.
+        self.tables = tables  # The plan points into them.
 
     def into(self, source: Tensor, target: Tensor) -> None:
         self._run(ctypes.addressof(self._plan), source.data_ptr(), target.data_ptr())
+
+
+def _has_dense_lines(source: Tensor, dim: int) -> bool:
+    step = 1
+    for d in range(-1, dim - 1, -1):
+        if source.shape[d] > 1 and source.stride(d) != step:
+            return False
+        step *= source.shape[d]
+    return True
+
+
+def _is_faster(axes: list[FusedAxis], outer: int, inner: int, adjoint: bool) -> bool:
+    *leading, last = axes
+    lines = max(math.prod(a.source for a in leading), math.prod(a.target for a in leading))
+    reads = math.prod(a.taps * (a.source if adjoint else a.target) for a in leading)
+    if len(leading) > 1 and reads > _REREADS * lines:
+        return False
+    width = max(last.source, last.target) * inner
+    if inner >= 8:  # A vector of channels, which the taps of every axis then multiply.
+        pixels = lines * max(last.source, last.target)
+        taps = reads * last.taps * (last.source if adjoint else last.target)
+        return (
+            not leading or taps <= 2 * _REREADS * pixels or outer * lines * width < _MANY_ELEMENTS
+        )
+    results = outer * math.prod(a.target for a in leading)
+    return width < 1 << 30 and (
+        width >= _SHORT_LINE or results * _SHORT_LINE <= max(outer * lines * width, _MANY_ELEMENTS)
+    )
 
 
 def plan_pass(
@@ -44,34 +80,46 @@ def plan_pass(
     source: Tensor,
     tables: Sequence[tuple[Tensor, Tensor]],
     dims: list[int],
+    sizes: list[int],
+    dtype: torch.dtype,
 ) -> Pass | None:
-    """None unless the kernel takes these tables, and is faster than a pass for each."""
-    taps, real = tables[0][0].shape[-1], real_dtype([source.dtype])
+    """None unless the kernel takes these tables, and is faster than a pass for each.
+
+    With `sizes` it is the adjoint. Tables that are not valid are left to table_apply's errors.
+    """
+    real, types = real_dtype([source.dtype, dtype]), {source.dtype, dtype}
     if not (
-        len(dims) in (2, 3)
+        len(dims) <= 3
+        and source.dim() <= MAX_DIMS
         and dims == list(range(dims[0], dims[-1] + 1))
-        and (taps == 1 or (taps == 2 and source.is_floating_point()))
-        and all(i.dim() == 2 and i.shape[1] == taps and i.shape == w.shape for i, w in tables)
+        and types <= set(STORAGE)
+        and len(types - {real}) <= (real == torch.float32)
+        and all(i.dim() == 2 and i.shape == w.shape and i.numel() for i, w in tables)
         and all(i.dtype == torch.int64 and w.dtype == real for i, w in tables)
-        and source.is_contiguous()
+        and source.numel()
+        and _has_dense_lines(source, dims[-1])
     ):
         return None
-    size, rows = [source.shape[d] for d in dims], [len(index) for index, _ in tables]
+    axes = [
+        FusedAxis(
+            source.shape[dim], sizes[d] if sizes else len(index), source.stride(dim), index.shape[1]
+        )
+        for d, (dim, (index, _)) in enumerate(zip(dims, tables, strict=True))
+    ]
     before, after = source.shape[: dims[0]], source.shape[dims[-1] :][1:]
     outer, inner = math.prod(before), math.prod(after)
-    # Without channels to fill a vector, it pays only if no sample is read twice.
-    wasteful = taps > 1 and inner < _WIDE and math.prod(rows) * 2 ** len(dims) > math.prod(size)
-    if wasteful or 0 in (outer, inner, *rows):
+    if 0 in sizes or not _is_faster(axes, outer, inner, bool(sizes)):
         return None
-    for n, (index, weight) in zip(size, tables, strict=True):
-        least, most = map(int, index.aminmax())
-        if least < 0 or most >= n or (taps == 1 and not bool((weight == 1).all())):
+    kept = []
+    for axis, (index, weight) in zip(axes, tables, strict=True):
+        rows, size = (axis.source, axis.target) if sizes else (axis.target, axis.source)
+        least, most = index.aminmax()
+        if int(least) < -1 or int(most) >= size or len(index) != rows:
             return None
-
-    pad = 3 - len(dims)
-    indices = [_NO_AXIS] * pad + [index.contiguous() for index, _ in tables]
-    weights = [weight.contiguous() for _, weight in tables]
-    plan = Fused(outer, inner, (*[1] * pad, *size), (*[1] * pad, *rows), taps, TYPES[source.dtype])
-    plan.index = tuple(t.data_ptr() for t in indices)
-    plan.weight = (*[None] * pad, *(t.data_ptr() for t in weights))
-    return Pass(run, plan, [*before, *rows, *after], indices + weights)
+        kept += [index.contiguous(), weight.contiguous()]
+        axis.index, axis.weight = kept[-2].data_ptr(), kept[-1].data_ptr()
+    padded = (*[FusedAxis(1, 1)] * (3 - len(dims)), *axes)
+    kinds = TYPES[source.dtype], TYPES[dtype], TYPES[real]
+    images = walk(before, source.stride()[: dims[0]])
+    plan = Fused(images, outer, inner, padded, bool(sizes), *kinds)
+    return Pass(run, plan, [*before, *(axis.target for axis in axes), *after], kept)

@@ -97,8 +97,8 @@ class Native(Compiled):
     def prepare(self, target: Tensor) -> None:
         self._kernels["prepare"](target.data_ptr(), target.nbytes)
 
-    def fuse(self, source: Tensor, tables: Any, dims: list[int]) -> Pass | None:
-        return plan_pass(self._kernels["fused"], source, tables, dims)
+    def fuse(self, *operands: Any) -> Pass | None:
+        return plan_pass(self._kernels["fused"], *operands)
 
     def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
         pointers = table.data_ptr(), source.data_ptr(), target.data_ptr()

@@ -90,7 +90,7 @@ def contiguous_strides(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[i + 1 :]) for i in range(len(shape))]
 
 
-def _walk(sizes: Sequence[int], strides: Sequence[int], merge: bool = True) -> Walk:
+def walk(sizes: Sequence[int], strides: Sequence[int], merge: bool = True) -> Walk:
     dims: list[tuple[int, int]] = []
     for size, stride in zip(sizes, strides, strict=True):
         if merge and size == 1:
@@ -104,7 +104,7 @@ def _walk(sizes: Sequence[int], strides: Sequence[int], merge: bool = True) -> W
 
 
 def _rows(meta: _Meta, batch: list[int]) -> Walk:
-    return _walk(batch, [0 if meta.shape[i] == 1 else meta.strides[i] for i in range(len(batch))])
+    return walk(batch, [0 if meta.shape[i] == 1 else meta.strides[i] for i in range(len(batch))])
 
 
 def _window(n: int, o: Options, real: torch.dtype) -> tuple[float, float]:
@@ -139,14 +139,14 @@ def _fill_layouts(
     if o.source == codes.MATRIX:
         points, component = Walk(1, (plan.points,), (coords.strides[-1],)), coords.strides[-2]
     else:
-        points, component = _walk(s.points, coords.strides[rank:-1]), coords.strides[-1]
+        points, component = walk(s.points, coords.strides[rank:-1]), coords.strides[-1]
     plan.coords = Layout(_rows(coords, s.batch), points, 0, component, TYPES[coords.dtype])
     if o.source != codes.GRID:
-        plan.lattice = _walk(s.points, contiguous_strides(s.points), merge=False)
+        plan.lattice = walk(s.points, contiguous_strides(s.points), merge=False)
     if weight is not None:
-        points = _walk(s.points, weight.strides[rank:])
+        points = walk(s.points, weight.strides[rank:])
         plan.weight = Layout(_rows(weight, s.batch), points, 0, 0, TYPES[weight.dtype])
-    points = _walk(s.points, [*values.strides[rank + 1 : rank + 1 + kept], *[0] * o.reduce])
+    points = walk(s.points, [*values.strides[rank + 1 : rank + 1 + kept], *[0] * o.reduce])
     component = values.strides[-1] if o.nu else 0
     channel = values.strides[rank]
     plan.values = Layout(_rows(values, s.batch), points, channel, component, TYPES[values.dtype])
@@ -183,8 +183,8 @@ def _plan(o: Options, index: Sequence[int] | None, *operands: Any) -> Call:
     plan.round_up, plan.normalised, plan.reduce = o.round_up, o.units != codes.VOXELS, o.reduce
     plan.real = TYPES[real]
     plan.axis = tuple(_axes(image, o, real, by_stride=not scatters))
-    image_rows = _rows(image, s.batch) if index is None else _walk([], [])
-    plan.image = Layout(image_rows, _walk([], []), image.strides[-ndim - 1], 0, TYPES[image.dtype])
+    image_rows = _rows(image, s.batch) if index is None else walk([], [])
+    plan.image = Layout(image_rows, walk([], []), image.strides[-ndim - 1], 0, TYPES[image.dtype])
     _fill_layouts(plan, o, s, coords, weight, values)
 
     spans = [rows * points * max(ndim, s.channels), 4 * max(s.spatial)]

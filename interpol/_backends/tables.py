@@ -11,6 +11,8 @@ from torch import Tensor
 from interpol._backends.options import broadcast, real_dtype
 from interpol._backends.plan import TYPES, fields
 
+STORAGE = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.uint8)
+
 
 class TableOptions(NamedTuple):
     """The trailing arguments of the Tables ops. Stored models hold them, so only append."""

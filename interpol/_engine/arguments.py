@@ -110,19 +110,20 @@ def as_float(value: Number, argument: str = "fill") -> float:
     return float(value) if isinstance(value, int) else float(value)  # noqa: RUF034
 
 
-def _eager_sizes(name: str, shape: Any, ndim: int) -> list[Any]:
+def as_sizes(name: str, argument: str, shape: Any, ndim: int) -> list[Any]:
+    """An eager argument as a list of integers. One alone stands for ndim."""
     sizes = shape if is_list(shape) else [shape] * ndim
     # Symbolic and traced sizes must stay so.
     keep = (int, torch.SymInt, Tensor) if torch.jit.is_tracing() else (int, torch.SymInt)
     if not all(isinstance(n, keep) or hasattr(n, "__index__") for n in sizes):
-        raise TypeError(f"{name}: shape must hold integers, got {shape!r}")
+        raise TypeError(f"{name}: {argument} must hold integers, got {shape!r}")
     return [n if isinstance(n, keep) else operator.index(n) for n in sizes]
 
 
 def check_shape(name: str, shape: list[int], ndim: int, least: int) -> list[int]:
     """`shape` as a list of ndim sizes, each `least` or more."""
     if not torch.jit.is_scripting():
-        shape = _eager_sizes(name, shape, ndim)
+        shape = as_sizes(name, "shape", shape, ndim)
     if ndim == 0 or len(shape) != ndim or any([n < least for n in shape]):
         raise ValueError(
             f"{name}: shape needs {max(ndim, 1)} sizes of {least} or more, got {shape}"

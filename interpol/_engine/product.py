@@ -18,6 +18,7 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._backends.options import real_dtype
 from interpol._backends.product import ProductOptions, values_shape
+from interpol._engine.capture import is_readable
 from interpol._engine.primitive import Primitive, batch_first, total
 
 _OPTIONS = "ScalarType dtype, int[] bins, bool grouped, SymInt[] size"
@@ -226,8 +227,22 @@ def product_max(source: Tensor, image: Tensor, index: Tensor, bins: list[int]) -
     # At least float32, for the sums of the backward.
     like = source.new_zeros([1], dtype=real_dtype([source.dtype]))
     lacking = [like, like + _lowest(source.dtype), like + math.nan]
-    elements = torch.cat(lacking + [source.flatten().to(like.dtype)])
-    return elements.gather(0, found.flatten()).view_as(found).to(source.dtype)
+    wide, first = source.to(like.dtype), codes.FIRST_ELEMENT
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        # A few bins do not repay a copy of the source.
+        if is_readable(found) and 0 < 8 * found.numel() < source.numel():
+            maxima = _elements(wide, (found - first).clamp(min=0))
+            others = _elements(torch.cat(lacking), found.clamp(max=first - 1))
+            return torch.where(found < first, others, maxima).to(source.dtype)
+    return _elements(torch.cat(lacking + [wide.flatten()]), found).to(source.dtype)
+
+
+def _elements(tensor: Tensor, index: Tensor) -> Tensor:
+    # `take` uses every thread of a CPU, but its backward adds in no fixed order.
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_readable(tensor) and is_readable(index) and not tensor.requires_grad:
+            return tensor.take(index)
+    return tensor.flatten().gather(0, index.flatten()).view_as(index)
 
 
 def _lowest(dtype: torch.dtype) -> float:

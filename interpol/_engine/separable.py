@@ -47,36 +47,68 @@ def _pass_order(
     return first + last
 
 
+# A table with more rows than the first is large: few are remembered. Beyond the second, none is.
+_SMALL_ROWS, _LARGE_ROWS = 1 << 14, 1 << 20
+
+
+def _run_pass(source: Tensor, fused: Pass, dtype: torch.dtype) -> Tensor:
+    out = source.new_empty(fused.shape, dtype=dtype)
+    fused.into(source, out)
+    if (record := launches.get()) is not None:
+        small = all(len(table) <= _SMALL_ROWS for table in fused.tables)
+        again = (lambda x, _, out: fused.into(x, out)) if small else None
+        record.append(Launch((source, source), out, again))
+    return out
+
+
 class _OnePass(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, source: Tensor, fused: Pass, tables: list[Table], dims: list[int]
-    ) -> Tensor:
+    def forward(ctx: Any, source: Tensor, fused: Pass, *rest: Any) -> Tensor:
+        tables, ctx.dims, sizes, dtype = rest
         ctx.save_for_backward(*(t for table in tables for t in table))
-        ctx.adjoint = dims, [source.shape[d] for d in dims], source.dtype
-        ctx.backend, out = _backends.chosen.get(), source.new_empty(fused.shape)
-        fused.into(source, out)
-        if (record := launches.get()) is not None:
-            record.append(Launch((source, source), out, lambda x, _, out: fused.into(x, out)))
-        return out
+        ctx.sizes = [] if sizes else [source.shape[d] for d in ctx.dims]
+        ctx.dtype, ctx.backend = source.dtype, _backends.chosen.get()
+        return _run_pass(source, fused, dtype)
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         tables = list(map(Table, ctx.saved_tensors[::2], ctx.saved_tensors[1::2]))
+        # A gradient may have any layout, so it takes the cotangent's, which then needs no copy.
+        dims, move = ctx.dims, (0, 0)
+        if dims[-1] == -2 and cotangent.stride(-2) == 1 < cotangent.stride(-1):
+            dims, move = [d + 1 for d in dims], (-1, dims[0])
+        elif dims[-1] == -1 and cotangent.dim() > len(dims) and cotangent.stride(dims[0] - 1) == 1:
+            dims, move = [d - 1 for d in dims], (dims[0] - 1, -1)
         with _backends.choosing(ctx.backend):
-            return apply_axes(cotangent, tables, *ctx.adjoint), None, None, None
+            grad = apply_axes(cotangent.movedim(*move), tables, dims, ctx.sizes, ctx.dtype)
+        return grad.movedim(*move[::-1]), None, None, None, None, None
 
 
 @binding.opaque
-def _in_one_pass(source: Tensor, tables: list[Table], dims: list[int]) -> Tensor | None:
+def _in_few_passes(source: Tensor, *args: Any) -> Tensor | None:
     """A plain eager call may fuse its axes. Any other is a table_apply for each."""
+    tables, dims, sizes, dtype, between = args
     parts = [t for table in tables for t in table]
-    if binding.needs_dispatcher((source, *parts)) or any(
-        t.requires_grad or not t.is_cpu for t in parts
+    if binding.needs_dispatcher((source, *parts)) or not (
+        source.is_cpu and all(t.is_cpu and not t.requires_grad for t in parts)
     ):
         return None
-    fused = _backends.run("fuse", source, tables, dims) if source.is_cpu else None
-    return None if fused is None else _OnePass.apply(source, fused, tables, dims)
+    fused = _backends.run("fuse", source, tables, dims, sizes, dtype)
+    if fused is not None:
+        if source.requires_grad and torch.is_grad_enabled() and dtype.is_floating_point:
+            return _OnePass.apply(source, fused, tables, dims, sizes, dtype)
+        return _run_pass(source, fused, dtype)
+    if len(dims) < 2 or any(table.taps.dim() != 2 for table in tables):
+        return None
+    # The first axis goes alone: before the others or after, whichever leaves less between.
+    growth = [
+        (sizes[d] if sizes else len(tables[d].taps)) / max(source.shape[dim], 1)
+        for d, dim in enumerate(dims)
+    ]
+    steps = [slice(1), slice(1, None)][:: 1 if growth[0] < math.prod(growth[1:]) else -1]
+    for step, kind in zip(steps, (between, dtype), strict=True):
+        source = _apply_real(source, tables[step], dims[step], sizes[step], kind, between)
+    return source
 
 
 def _apply_real(
@@ -88,8 +120,8 @@ def _apply_real(
     between: torch.dtype,
 ) -> Tensor:
     if not torch.jit.is_scripting():  # noqa: SIM102
-        if not sizes and source.dtype == dtype and not torch.compiler.is_compiling():
-            out = _in_one_pass(source, tables, dims)
+        if not torch.compiler.is_compiling():
+            out = _in_few_passes(source, tables, dims, sizes, dtype, between)
             if out is not None:
                 return out
     for step, d in enumerate(_pass_order(source, tables, dims, sizes)):
@@ -175,19 +207,22 @@ def pull_axes(image: Tensor, axes: list[SplineTable], o: Options) -> Tensor:
     return torch.where(outside, o.fill, out).to(o.dtype)
 
 
-@functools.lru_cache(maxsize=128)
-def _remembered(build: Callable[..., Any], stream: Any, *args: Any) -> Any:
+def _build(build: Callable[..., Any], stream: Any, *args: Any) -> Any:
     with torch.inference_mode(False):
         return build(*args)
 
 
+_small_tables, _large_tables = (functools.lru_cache(count)(_build) for count in (128, 1))
+
+
 def remembered(build: Callable[..., Any], device: torch.device, rows: int, *args: Any) -> Any:
     """build(device, rows, *args), kept for later calls: a table takes dozens of small operators."""
-    if torch.compiler.is_compiling() or binding.needs_dispatcher(()) or rows > 1 << 14:
+    if torch.compiler.is_compiling() or binding.needs_dispatcher(()) or rows > _LARGE_ROWS:
         return build(device, rows, *args)
+    cache = _small_tables if rows <= _SMALL_ROWS else _large_tables
     if device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
         # Another stream could read the table before this one has made it.
-        return _remembered(build, torch.cuda.current_stream(device), device, rows, *args)
+        return cache(build, torch.cuda.current_stream(device), device, rows, *args)
     if device.type == "cpu":
-        return _remembered(build, None, device, rows, *args)
+        return cache(build, None, device, rows, *args)
     return build(device, rows, *args)

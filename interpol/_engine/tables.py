@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._backends.tables import TableOptions, dot_shapes, table_shapes
+from interpol._backends.tables import STORAGE, TableOptions, dot_shapes, table_shapes
 from interpol._engine.primitive import Primitive, batch_first, total
 
 _OPTIONS = "ScalarType dtype, int dim, SymInt[] size"
-_STORAGE = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.uint8)
 
 
 def _check(index: Tensor, o: TableOptions, source: Tensor, other: Tensor) -> None:
@@ -23,7 +22,7 @@ def _check(index: Tensor, o: TableOptions, source: Tensor, other: Tensor) -> Non
         raise ValueError(
             f"the tables are on {index.device} and {other.device}, not {source.device}"
         )
-    if not all(dtype in _STORAGE for dtype in (source.dtype, other.dtype, o.dtype)):
+    if not all(dtype in STORAGE for dtype in (source.dtype, other.dtype, o.dtype)):
         raise TypeError(f"expected floats or uint8, got {source.dtype}, {other.dtype}, {o.dtype}")
     if index.is_floating_point() or index.is_complex():
         raise TypeError(f"a table's index must hold integers, got {index.dtype}")

@@ -10,6 +10,7 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._engine import points, separable
 from interpol._engine.arguments import check_shape, is_list
+from interpol._engine.capture import is_captured
 from interpol.ndimage._arrays import Output, to_floats, to_tensor
 from interpol.ndimage._modes import Spline, by_parts, fit, mode_of
 
@@ -77,9 +78,21 @@ def _through_matrix(
     return sample
 
 
+def _is_cheaper_by_points(coordinates: list[Tensor], order: int) -> bool:
+    """An axis's table takes dozens of operators, and pays only if many lines share it."""
+    ndim = len(coordinates)
+    if ndim == 1 or is_captured():
+        return ndim == 1
+    cost = 8 + (order + 1) ** ndim if ndim <= 3 else 8 * (order + 3) ** ndim
+    return cost * math.prod(map(len, coordinates)) < 400_000 * ndim
+
+
 def _along_axes(coordinates: list[Tensor]) -> Callable[[Spline], Tensor]:
     def sample(spline: Spline) -> Tensor:
         image, origin, o = spline
+        if _is_cheaper_by_points(coordinates, o.order[0]):
+            grid = torch.stack(torch.meshgrid(coordinates, indexing="ij")) + origin
+            return points.gather(image, grid.movedim(0, -1), None, None, o)
         axes = [
             separable.spline_table(x + origin, image.shape[1 + d], d, o)
             for d, x in enumerate(coordinates)

@@ -1,14 +1,13 @@
 """Arguments that the operators over Points share."""
 
-import operator
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
 from interpol._backends import codes
 from interpol._backends.options import Options
-from interpol._engine.arguments import PerAxis, check_tensors, per_axis
+from interpol._engine.arguments import PerAxis, as_sizes, check_tensors, per_axis
 
 if TYPE_CHECKING:
     _T = TypeVar("_T")
@@ -22,13 +21,6 @@ else:
     Pair, Triple = tuple[int, int], tuple[int, int, int]
 
 
-def _eager_sizes(name: str, argument: str, value: Any, ndim: int) -> list[Any]:
-    found = list(value) if hasattr(value, "__len__") else [value] * ndim
-    if not all(isinstance(n, int) or hasattr(n, "__index__") for n in found):
-        raise TypeError(f"{name}: {argument} must hold integers, got {value!r}")
-    return [n if isinstance(n, (int, torch.SymInt)) else operator.index(n) for n in found]
-
-
 def sizes(
     name: str, argument: str, value: BroadcastingList2[int], ndim: int, least: int
 ) -> list[int]:
@@ -36,7 +28,7 @@ def sizes(
     if torch.jit.is_scripting():
         found: list[int] = value  # type: ignore[assignment]
     else:
-        found = _eager_sizes(name, argument, value, ndim)
+        found = as_sizes(name, argument, value, ndim)
     if len(found) != ndim or any([n < least for n in found]):
         raise RuntimeError(
             f"{name}: {argument} must be one or {ndim} integers of {least} or more, got {found}"
@@ -93,21 +85,3 @@ def split_rois(rois: Tensor, real: torch.dtype) -> tuple[Tensor, Tensor]:
     # A cast of a huge number could give any image.
     image = torch.where(finite, image, 0).clamp(-1e18, 1e18).long()
     return image[:, 0], torch.where(finite, boxes, float("nan"))
-
-
-def is_captured() -> bool:
-    """Whether a graph is being recorded, which cannot branch on a tensor's values."""
-    if torch.jit.is_scripting():
-        return False
-    else:
-        return torch.compiler.is_compiling() or torch.jit.is_tracing()
-
-
-def is_readable(tensor: Tensor) -> bool:
-    """Whether Python may look at the values: it stalls no GPU, and breaks no graph."""
-    if torch.jit.is_scripting():
-        return tensor.is_cpu
-    else:
-        if is_captured() or not tensor.is_cpu or type(tensor) is not Tensor:
-            return False
-        return torch.func.debug_unwrap(tensor) is tensor  # vmap and its like hide them

@@ -16,8 +16,9 @@ from interpol._backends.tables import TableOptions
 from interpol._backends.twin.taps import tap_weights
 from interpol._engine import points
 from interpol._engine.arguments import PerAxis, check_tensor
+from interpol._engine.capture import is_readable
 from interpol._engine.tables import table_apply
-from interpol.ops._arguments import check_floats, is_readable, zero_padded
+from interpol.ops._arguments import check_floats, zero_padded
 
 # TorchScript does not read `|` between these.
 Shapes = Union[Tensor, list[tuple[int, int]]]  # noqa: UP007

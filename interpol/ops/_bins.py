@@ -16,6 +16,7 @@ from interpol._backends.options import real_dtype
 from interpol._backends.product import ProductOptions
 from interpol._backends.twin.taps import tap_weights
 from interpol._engine.arguments import as_float
+from interpol._engine.capture import is_readable
 from interpol._engine.product import product_apply
 
 
@@ -52,28 +53,23 @@ def _steps(count: int, like: Tensor) -> Tensor:
 
 def _at_most(counts: Tensor, sizes: list[int], spare: int) -> int:
     """A bound on the counts: the longest axis and some spare, or less where looking is free."""
+    if is_readable(counts) and counts.numel() > 0:
+        return max(min(int(counts.max()), max(sizes) + spare), 1)
     if torch.jit.is_scripting():
-        bound = max(sizes) + spare
-        if counts.is_cpu and counts.numel() > 0:
-            return max(min(int(counts.max()), bound), 1)
-        return bound
+        return max(sizes) + spare
     else:
-        return _eager_bound(counts, sizes, spare)
+        return _longest(sizes) + spare
 
 
 @torch.jit.unused
-def _eager_bound(counts: Tensor, sizes: list[int], spare: int) -> int:
+def _longest(sizes: list[int]) -> int:
+    """`max` that follows symbolic and traced sizes."""
     if torch.jit.is_tracing():
-        return torch.stack(sizes).max() + spare  # type: ignore[arg-type,return-value]
-    bound: Any = sizes[0]
+        return torch.stack(sizes).max()  # type: ignore[arg-type,return-value]
+    longest: Any = sizes[0]
     for n in sizes[1:]:
-        bound = torch.sym_max(bound, n)
-    if torch.compiler.is_compiling() or type(counts) is not Tensor or not counts.is_cpu:
-        return bound + spare
-    try:
-        return max(min(int(counts.max()), bound + spare), 1)
-    except RuntimeError:  # There are no boxes, or a transform such as vmap hides their values.
-        return bound + spare
+        longest = torch.sym_max(longest, n)
+    return longest
 
 
 def _spline_taps(x: Tensor, size: Tensor, order: int, width: int) -> tuple[Tensor, Tensor]:

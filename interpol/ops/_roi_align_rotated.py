@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from interpol._backends.options import Options, real_dtype
 from interpol._engine import points
 from interpol._engine.arguments import Number, PerAxis, as_float
+from interpol._engine.capture import is_captured
 from interpol._engine.ragged import ragged
 from interpol.ops._arguments import (
     BroadcastingList2,
     check_maps,
     check_rois,
-    is_captured,
     sizes,
     snapped,
     split_rois,

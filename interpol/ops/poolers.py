@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from interpol._backends.options import real_dtype
 from interpol._engine.arguments import PerAxis
+from interpol._engine.capture import is_readable
 from interpol._engine.ragged import listed, outline
-from interpol.ops._arguments import BroadcastingList2, is_readable
+from interpol.ops._arguments import BroadcastingList2
 from interpol.ops._utils import as_bins, as_rois, describe
 from interpol.ops.roi_align import roi_align
 

@@ -181,7 +181,7 @@ class Twin:
             )
         return out.reshape(shape).to(o.dtype).clone(memory_format=torch.contiguous_format)
 
-    def fuse(self, source: Tensor, tables: Any, dims: list[int]) -> None:
+    def fuse(self, *operands: Any) -> None:
         """As for the compiled back ends: there is no faster pass."""
 
     def table_apply(self, source: Tensor, index: Tensor, weight: Tensor, o: TableOptions) -> Tensor:
