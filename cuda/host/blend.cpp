@@ -66,6 +66,21 @@ INTERPOL_INLINE bool reads_past_image(const Block<R>& block, int extra) {
   return past;
 }
 
+// Sums the first Axes axes. Part p of sums[l] holds four adjacent elements, for point 4 p + l.
+template <int Axes, int N, int Nu>
+INTERPOL_INLINE void blend_by_parts(const Window& window, const Group<float>& group,
+                                    const float* samples, Jet<Vec<float>, Axes, Nu>* sums) {
+  static_for<4>([&](auto l) INTERPOL_LAMBDA {
+    const i64 offset[2] = {group.offset[l], group.offset[l + kLanes<float> - 4]};
+    const auto leaf = [&](const float* at) INTERPOL_LAMBDA {
+      return Jet<Vec<float>, 0, Nu>{from_parts<float>(
+          [&](int p) INTERPOL_LAMBDA { return load<VecN<float, 4>>(at + offset[p]); })};
+    };
+    sums[l] = blend<Vec<float>, Axes, Nu>(PartTaps<N, decltype(l)::value>{{window, group}}, samples,
+                                          leaf);
+  });
+}
+
 // Orders 2 and 3 in float32: each 16-byte part of a vector holds a row of one point's taps. The
 // last axis is summed afterwards, one point a lane.
 template <int D, int N, int Nu>
@@ -77,15 +92,7 @@ void blend_parts(const Block<float>& block, const void* image, float* out, i64) 
   const auto* samples = static_cast<const float*>(image);
   for_groups<D, N>(block, window, samples, [&](const Group<float>& group, int i) INTERPOL_LAMBDA {
     Jet<V, D - 1, Nu> rows[4];
-    static_for<4>([&](auto l) INTERPOL_LAMBDA {
-      const i64 offset[2] = {group.offset[l], group.offset[l + kLanes<float> - 4]};
-      const auto leaf = [&](const float* at) INTERPOL_LAMBDA {
-        return Jet<V, 0, Nu>{from_parts<float>(
-            [&](int p) INTERPOL_LAMBDA { return load<VecN<float, 4>>(at + offset[p]); })};
-      };
-      rows[l] =
-          blend<V, D - 1, Nu>(PartTaps<N, decltype(l)::value>{{window, group}}, samples, leaf);
-    });
+    blend_by_parts<D - 1, N>(window, group, samples, rows);
     auto sum = Jet<V, D, Nu>::empty_sum();
     for_heads<D, 0, Nu>([&](int slot, int head, int k) INTERPOL_LAMBDA {
       V columns[4];
@@ -133,6 +140,32 @@ void blend_rows(const Block<R>& block, const void* image, R* out, i64) {
       });
     });
     store_jet(out + i, sum);
+  });
+}
+
+// A few float32 channels-last: each 16-byte part of a vector holds up to four channels of a point.
+template <int D, int N, int Nu>
+void blend_pixels(const Block<float>& block, const void* image, float* out, i64 pitch) {
+  using V = Vec<float>;
+  const int channels = int(std::min<i64>(block.plan.channels, 4));
+  const auto* samples = static_cast<const float*>(image);
+  if (channels < 4 && reads_past_image(block, 4 - channels)) {
+    for (int c = 0; c < channels; ++c)
+      blend_taps<float, float, D, 0, Nu>(block, samples + c, out + c * pitch, 0);
+    return;
+  }
+  const Window window = block.window;
+  for_groups<D, N>(block, window, samples, [&](const Group<float>& group, int i) INTERPOL_LAMBDA {
+    Jet<V, D, Nu> pixels[4];
+    blend_by_parts<D, N>(window, group, samples, pixels);
+    static_for<jet_size(D, Nu)>([&](int slot) INTERPOL_LAMBDA {
+      V columns[4];
+      repeat<4>(0, [&](int l) INTERPOL_LAMBDA { columns[l] = pixels[l].slot[slot]; });
+      transpose_parts(columns);
+      repeat<4>(0, [&](int c) INTERPOL_LAMBDA {
+        if (c < channels) store(out + i + c * pitch + slot * kBlock<float>, columns[c]);
+      });
+    });
   });
 }
 
@@ -215,14 +248,23 @@ Blender<R> channel_blender(const Block<R>& block) {
 }
 
 template <class R>
-Blender<R> vector_blender(const Block<R>& block) {
-  if (block.plan.image.channel != 1 || block.plan.channels < kLanes<R>) return nullptr;
+Blender<R> vector_blender(const Block<R>& block, int& width) {
+  const Plan& plan = block.plan;
+  const int taps = block.uniform_taps();
+  if (plan.image.channel != 1 || plan.channels < 2) return nullptr;
   return specialise(block, [&](auto storage, auto ndim, auto nu) -> Blender<R> {
     using S = decltype(storage);
     constexpr int D = decltype(ndim)::value, Nu = decltype(nu)::value;
     if constexpr (Nu < 2) {
-      return block.uniform_taps() == 2 ? blend_channels<R, S, D, 2, Nu>
-                                       : blend_channels<R, S, D, 0, Nu>;
+      if (plan.channels >= kLanes<R>) {
+        width = kLanes<R>;
+        return taps == 2 ? blend_channels<R, S, D, 2, Nu> : blend_channels<R, S, D, 0, Nu>;
+      }
+      if constexpr (std::is_same_v<S, float> && std::is_same_v<R, float>) {
+        width = int(std::min<i64>(plan.channels, 4));
+        if (D == 2 && taps == 4) return blend_pixels<D, (D == 2 ? 4 : 0), Nu>;
+        return taps == 2 ? blend_pixels<D, 2, Nu> : blend_pixels<D, 0, Nu>;
+      }
     }
     return nullptr;
   });
@@ -230,7 +272,7 @@ Blender<R> vector_blender(const Block<R>& block) {
 
 template Blender<float> channel_blender(const Block<float>&);
 template Blender<double> channel_blender(const Block<double>&);
-template Blender<float> vector_blender(const Block<float>&);
-template Blender<double> vector_blender(const Block<double>&);
+template Blender<float> vector_blender(const Block<float>&, int&);
+template Blender<double> vector_blender(const Block<double>&, int&);
 
 }  // namespace interpol

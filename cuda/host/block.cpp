@@ -4,17 +4,34 @@
 namespace interpol {
 namespace {
 
-// Writes first, first + step, ... as whole vectors, so up to a vector past `length`.
+// Writes base + step * index into Count rows, for the indices from `first` on. It writes whole
+// vectors, so up to one past `length`.
+template <int Count, class R>
+INTERPOL_INLINE void write_ramps(R* const* rows, int at, int length, const R* base, const R* step,
+                                 i64 first) {
+  R* to[Count];
+  Vec<R> bases[Count], steps[Count];
+  repeat<Count>(0, [&](int c) INTERPOL_LAMBDA {
+    to[c] = rows[c] + at, bases[c] = splat(base[c]), steps[c] = splat(step[c]);
+  });
+  if (first + length >= kExactLimit<R>) {
+    for (int i = 0; i < length; ++i)
+      repeat<Count>(0, [&](int c) INTERPOL_LAMBDA { to[c][i] = base[c] + step[c] * R(first + i); });
+    return;
+  }
+  Vec<R> index = from_lanes<Vec<R>>([](int l) { return l; }) + R(first);
+  for (int i = 0; i < length; i += kLanes<R>, index += R(kLanes<R>))
+    repeat<Count>(0, [&](int c) INTERPOL_LAMBDA { store(to[c] + i, bases[c] + steps[c] * index); });
+}
+
+// The same for any number of rows.
 template <class R>
-INTERPOL_INLINE void write_ramp(R* to, int length, R base, R step, i64 first) {
-  const Vec<R> lanes = from_lanes<Vec<R>>([](int l) { return l; });
-  if (first + length < kExactLimit<R>) {
-    Vec<R> index = lanes + R(first);
-#pragma GCC unroll 4
-    for (int i = 0; i < length; i += kLanes<R>, index += R(kLanes<R>))
-      store(to + i, base + step * index);
-  } else {
-    for (int i = 0; i < length; ++i) to[i] = base + step * R(first + i);
+INTERPOL_INLINE void write_ramps(int count, R* const* rows, int at, int length, const R* base,
+                                 const R* step, i64 first) {
+  for (int c = 0; c < count; c += 3) {
+    with_int<1, 3>(count - c, [&](auto n) INTERPOL_LAMBDA {
+      write_ramps<decltype(n)::value>(rows + c, at, length, base + c, step + c, first);
+    });
   }
 }
 
@@ -52,7 +69,8 @@ void Block<R>::lattice_indices(int axis, R* to) const {
   const bool last = axis == lattice.ndim - 1;
   for_runs(lattice, range, [&](int at, int length, i64 flat) {
     const i64 index = flat / lattice.stride[axis] % lattice.size[axis];
-    write_ramp(to + at, length, last ? R(0) : R(index), R(last), last ? index : 0);
+    const R base = last ? R(0) : R(index), step = R(last);
+    write_ramps<1>(&to, at, length, &base, &step, last ? index : 0);
   });
 }
 
@@ -72,16 +90,36 @@ INTERPOL_INLINE const i64* Block<R>::index_of(i64 flat) {
 template <class R>
 void Block<R>::add_lattice() {
   const int last = plan.ndim - 1;
-  for_runs(plan.lattice, range, [&](int at, int length, i64 flat) {
+  R *indices[kMaxDims], base[kMaxDims] = {}, step[kMaxDims] = {};
+  for (int c = 0; c <= last; ++c) indices[c] = rows_[last + 2 + c];
+  step[last] = 1;
+  for_runs(plan.lattice, range, [&](int at, int length, i64 flat) INTERPOL_LAMBDA {
     const i64* index = index_of(flat);
-    for (int c = 0; c <= last; ++c)
-      write_ramp(rows_[last + 2 + c] + at, length, c < last ? R(index[c]) : R(0), R(c == last),
-                 c < last ? 0 : index[c]);
+    std::copy_n(index, last, base);
+    write_ramps(plan.ndim, indices, at, length, base, step, index[last]);
   });
   for (int c = 0; c <= last; ++c) {
-    R *to = by_component_[c], *index = rows_[last + 2 + c];
+    R *to = by_component_[c], *index = indices[c];
     each_vector([&](int i) { store(to + i, load<Vec<R>>(to + i) + load<Vec<R>>(index + i)); });
   }
+}
+
+template <class R>
+void Block<R>::apply_matrix() {
+  // The plan gives a matrix the arithmetic type.
+  const R* matrix = static_cast<const R*>(buffers.coords) + offset_of(plan.coords.rows, range.row);
+  const i64 column = plan.coords.points.stride[0], last = plan.lattice.ndim - 1;
+  for_runs(plan.lattice, range, [&](int at, int length, i64 flat) INTERPOL_LAMBDA {
+    const i64* index = index_of(flat);
+    R base[kMaxDims], step[kMaxDims];
+    for (int c = 0; c < plan.ndim; ++c) {
+      const R* m = matrix + c * plan.coords.component;
+      double sum = m[(last + 1) * column];
+      for (i64 q = 0; q < last; ++q) sum += double(m[q * column]) * double(index[q]);
+      base[c] = R(sum), step[c] = m[last * column];
+    }
+    write_ramps(plan.ndim, by_component_, at, length, base, step, index[last]);
+  });
 }
 
 template <class R>
@@ -91,20 +129,7 @@ void Block<R>::read(const Range& points) {
     std::fill(row + range.count, row + groups * L, row[range.count - 1]);
   };
   if (plan.source == kMatrix) {
-    // The plan gives a matrix the arithmetic type.
-    const R* matrix =
-        static_cast<const R*>(buffers.coords) + offset_of(plan.coords.rows, range.row);
-    const Walk& lattice = plan.lattice;
-    const i64 column = plan.coords.points.stride[0], last = lattice.ndim - 1;
-    for_runs(lattice, range, [&](int at, int length, i64 flat) {
-      const i64* index = index_of(flat);
-      for (int d = 0; d < plan.ndim; ++d) {
-        const R* m = matrix + plan.axis[d].component * plan.coords.component;
-        double base = m[lattice.ndim * column];
-        for (i64 q = 0; q < last; ++q) base += double(m[q * column]) * double(index[q]);
-        write_ramp(x[d] + at, length, R(base), m[last * column], index[last]);
-      }
-    });
+    apply_matrix();
   } else {
     read_points(plan.coords, buffers.coords, range, 0, plan.ndim, by_component_);
     if (plan.source == kDisplacement) add_lattice();

@@ -50,6 +50,7 @@ struct Limits {
   R outer_low, outer_high;  // beyond these, a finite point is outside
   R exact;                  // a coordinate as large as this is hard
   R last_start, size, period, scale;
+  bool clamps;  // whether a value is that at the nearest coordinate in the image
 };
 
 // The samples of a window, from its start. An axis shorter than the window repeats its last.
@@ -163,6 +164,7 @@ class Block {
  private:
   const i64* index_of(i64 flat);  // in the lattice
   void add_lattice();
+  void apply_matrix();
   void look_ahead();
 
   Locator<R> find_windows_ = nullptr;

@@ -1,5 +1,6 @@
 // Points, forward: samples an image, or its derivatives.
 #include "channels.h"
+#include "nearest.h"
 #include "sampler.h"
 
 namespace interpol {
@@ -15,7 +16,8 @@ void gather(const Plan& plan, const Buffers& buffers) {
   prepare_output(buffers.values, outputs * size_of(layout.type));
   // Plain values need no pass of their own to reach the output.
   const bool plain = plan.nu == 0 && !plan.reduce && !buffers.weight && layout.type == kTypeOf<R> &&
-                     layout.points.ndim == 1 && layout.points.stride[0] == 1;
+                     is_dense(layout.points);
+  const bool copies = only_copies(plan, buffers);
 
   const Partition<R> partition(plan);
   Tasks tasks(partition.count, cost_of(plan));
@@ -38,6 +40,8 @@ void gather(const Plan& plan, const Buffers& buffers) {
     tasks.drain([&](i64 task) {
       partition.each_block(task, [&](const Range& range) {
         block.locate(range);
+        if (copies && !block.hard)
+          return with_float(layout.type, [&](auto s) { copy_samples<decltype(s)>(block); });
         if ((written = sums.write()) == plan.channels) return;
         if (plain && range.count % kLanes<R> == 0) {
           R* out =

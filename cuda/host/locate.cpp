@@ -109,6 +109,16 @@ INTERPOL_INLINE Starts<R> locate_axis(const Block<R>& block, int d, Group<R>& gr
   if (all(is_interior(block.limits[d], x)))
     return locate_inside<Order>(x, block.limits[d].scale, plan.round_up, block.nu, d, group);
   edge = true;
+  if constexpr (Order <= 1) {
+    const Limits<R>& limits = block.limits[d];
+    if (limits.clamps && block.nu == 0 && !any(keep(x != x))) {
+      x = clamp(x, Vec<R>{}, splat(limits.size - 1));
+      if (Order == 0) return locate_inside<0>(x, R(1), plan.round_up, 0, d, group);
+      const Vec<R> start = lesser(VectorMath::floor(x), splat(limits.last_start));
+      tap_weights<1, R>(x - start, 0, group.weight[0][d]);
+      return to_int(start);
+    }
+  }
   return with_int<kZero, kPeriodic>(plan.axis[d].bound, [&](auto bound) INTERPOL_LAMBDA {
     return locate_edge<Order, decltype(bound)::value>(block, d, group, x);
   });
@@ -212,6 +222,9 @@ Limits<R>::Limits(const Plan& plan, const Axis& axis) {
   outer_high = ends ? std::min(high, R(n - 1 + half)) : high;
   exact = counts ? kExactLimit<R> : 0;
   last_start = counts ? R(std::max(n - 2 * half, 0.0)) : 0;
+  clamps = counts && !is_finite(low) &&
+           (plan.fold == kClamp ? axis.bound <= kReplicate
+                                : plan.fold == kNoFold && axis.bound == kReplicate);
   size = R(n), period = R(period_of(axis.bound, axis.size)), scale = R(axis.scale);
 }
 

@@ -8,8 +8,7 @@ Sampler<R>::Sampler(const Plan& plan, const Buffers& buffers, int low, int nu)
       first_slot_(jet_size(plan.ndim, low - 1)),
       slots_(jet_size(plan.ndim, nu)),
       orders_(slot_orders(plan.ndim, nu)),
-      blender_(block.tuned ? vector_blender(block) : nullptr),
-      width_(blender_ ? kLanes<R> : 1),
+      blender_(block.tuned ? vector_blender(block, width_) : nullptr),
       jets_(i64(slots_) * width_),
       point_(plan) {
   if (block.tuned && !blender_) blender_ = channel_blender(block);

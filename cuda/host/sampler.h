@@ -10,11 +10,11 @@ namespace interpol {
 template <class R>
 using Blender = void (*)(const Block<R>& block, const void* image, R* out, i64 pitch);
 
-// The loop for one channel, and the loop for kLanes adjacent channels. Null where there is none.
+// The loop for one channel, and the loop for `width` adjacent channels. Null where there is none.
 template <class R>
 Blender<R> channel_blender(const Block<R>& block);
 template <class R>
-Blender<R> vector_blender(const Block<R>& block);
+Blender<R> vector_blender(const Block<R>& block, int& width);
 
 template <class R>
 class Sampler {
@@ -48,8 +48,8 @@ class Sampler {
 
   const int first_slot_, slots_;
   const std::vector<int> orders_;
+  int width_ = 1;
   Blender<R> blender_;
-  const int width_;
   Rows<R> jets_;
   HardPoint<R> point_;
   std::vector<int> flat_slots_;  // derivatives beyond the degree, which are 0 even beside a NaN

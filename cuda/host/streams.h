@@ -74,6 +74,8 @@ template <class R>
 void sum_points(const Layout& layout, void* data, const Range& range, i64 samples, i64 channel,
                 int components, const R* const* from);
 
+inline bool is_dense(const Walk& walk) { return walk.ndim == 1 && walk.stride[0] == 1; }
+
 // The layout of a contiguous (rows, points, components) tensor.
 inline Layout dense_layout(const Plan& plan, i64 components, i64 type) {
   return {
