@@ -5,7 +5,7 @@ from torch import Tensor
 
 from interpol._backends import codes
 from interpol._backends.options import Options
-from interpol._backends.twin.taps import widest
+from interpol._backends.taps import widest
 from interpol._engine import anchors, points, sampling, separable
 from interpol._engine.anchors import Anchor, Factor, Lattice, Shape
 from interpol._engine.arguments import Flag, Number, PerAxis, as_float

@@ -156,6 +156,13 @@ def test_several_axes_in_few_passes(engine, data):
         assert_close(a, b.to(dtype), rtol=0, atol=bound * (1 if dtype == torch.bfloat16 else 30))
 
 
+@pytest.mark.parametrize("shape", [(1, 8, 600, 600), (1, 1, 300, 300, 4)])
+def test_long_sums_keep_their_digits(shape):
+    image = torch.full(shape, 0.1).movedim(1, -1).contiguous().movedim(-1, 1)
+    mean = interpol.functional.interpolate(image, 1, mode="area")
+    assert_close(mean, torch.full_like(mean, 0.1), rtol=2e-5, atol=0)
+
+
 @pytest.mark.parametrize("step", [1, 2, 5])
 @pytest.mark.parametrize("adjoint", [False, True])
 def test_a_nan_reaches_only_the_rows_that_name_it(engine, step, adjoint):

@@ -3,7 +3,8 @@
 // them.
 #include "fused.h"
 
-#include "pack.h"
+#include "rows.h"
+#include "runs.h"
 #include "runtime.h"
 #include "strip.h"
 
@@ -11,119 +12,6 @@ namespace interpol {
 namespace {
 
 constexpr i64 kStripElements = 2048, kTaskElements = 1 << 14;
-
-// Calls f with a value of the storage type that the code names. Only float32 has narrower ones.
-template <class R, class F>
-INTERPOL_INLINE auto with_stored(i64 type, const F& f) {
-  if constexpr (sizeof(R) == 4) {
-    if (type != kF32) return type == kU8 ? f(Byte{}) : type == kF16 ? f(Half{}) : f(BFloat{});
-  }
-  return f(R{});
-}
-
-// An axis's table by rows of the result. The adjoint's is sorted so, by counting.
-template <class R>
-class Rows {
- public:
-  Rows(const FusedAxis& axis, bool adjoint) : rows(&kFirst, &kOne, nullptr, 1, 1) {
-    if (!axis.index) return;
-    const R* weight = static_cast<const R*>(axis.weight);
-    rows = {axis.index, weight, nullptr, most = axis.taps, axis.from};
-    if (!adjoint) return;
-    const i64 entries = axis.from * axis.taps;
-    start_.resize(axis.to + 2);
-    for (i64 e = 0; e < entries; ++e) start_[axis.index[e] + 2] += axis.index[e] >= 0;
-    most = *std::max_element(start_.begin(), start_.end());
-    for (i64 j = 0; j <= axis.to; ++j) start_[j + 1] += start_[j];
-    index_.resize(start_.back()), weight_.resize(start_.back());
-    for (i64 row = 0, e = 0; row < axis.from; ++row) {
-      for (i64 t = 0; t < axis.taps; ++t, ++e) {
-        if (axis.index[e] < 0) continue;
-        const i64 at = start_[axis.index[e] + 1]++;
-        index_[at] = row, weight_[at] = weight[e];
-      }
-    }
-    rows = {index_.data(), weight_.data(), start_.data(), 0, axis.from};
-  }
-
-  template <class F>
-  INTERPOL_INLINE void each(i64 row, const F& f) const {
-    for (i64 e = rows.begin(row), end = rows.begin(row + 1); e < end; ++e) {
-      if (rows.index[e] >= 0) f(rows.index[e], rows.weight[e]);
-    }
-  }
-
-  TableRows<R> rows;
-  i64 most = 1;  // taps in a row
-
- private:
-  static constexpr i64 kFirst = 0;
-  static constexpr R kOne = 1;
-  std::vector<i64> start_, index_;
-  std::vector<R> weight_;
-};
-
-template <class R>
-struct Term {
-  i64 offset;
-  R weight;
-};
-
-// memcpy is a call, which takes longer than a pixel does.
-template <int Step = kVectorBytes>
-INTERPOL_INLINE void copy_run(void* target, const void* source, i64 bytes) {
-  if constexpr (Step > 1) {
-    if (bytes < Step) return copy_run<Step / 2>(target, source, bytes);
-  }
-  char* to = static_cast<char*>(target);
-  const char* from = static_cast<const char*>(source);
-  for (i64 at = 0; at < bytes - Step; at += Step) memcpy(to + at, from + at, Step);
-  if (bytes > 0) memcpy(to + bytes - Step, from + bytes - Step, Step);
-}
-
-// to[i] is the sum of weight * from[offset + i]. N is the number of terms, or 0 for any.
-template <int N, class R, class S, class T>
-INTERPOL_INLINE void add_runs(const S* from, const Term<R>* given, int count, T* to, i64 length) {
-  constexpr int L = kLanes<R>;
-  Term<R> own[N ? N : 1];
-  std::copy_n(given, N, own);
-  const Term<R>* terms = N ? own : given;
-  const auto vectors = [&](i64 at, auto many) INTERPOL_LAMBDA {
-    using P = Pack<R, decltype(many)::value>;
-    P sum = N ? -P{} : P{};
-    repeat<N>(count, [&](int t) INTERPOL_LAMBDA {
-      sum += terms[t].weight * P::of([&](int k) INTERPOL_LAMBDA {
-               return load_as<R>(from + terms[t].offset + at + k * L);
-             });
-    });
-    repeat<decltype(many)::value>(
-        0, [&](int k) INTERPOL_LAMBDA { store_as(to + at + k * L, sum.part[k]); });
-  };
-  i64 at = 0;
-  for (; length < L && at < length; ++at) {
-    R sum = 0;
-    repeat<N>(count, [&](int t) INTERPOL_LAMBDA {
-      sum += terms[t].weight * widen(from[terms[t].offset + at]);
-    });
-    put(to[at], sum);
-  }
-  for (; at + 4 * L <= length; at += 4 * L) vectors(at, Int<4>{});
-  for (; at < length; at += L) vectors(std::min(at, length - L), Int<1>{});
-}
-
-template <class R, class S, class T>
-INTERPOL_INLINE void combine(const void* source, const Term<R>* terms, int count, void* target,
-                             i64 length) {
-  const S* from = static_cast<const S*>(source);
-  T* to = static_cast<T*>(target);
-  if constexpr (std::is_same_v<S, T>) {
-    if (count == 1 && terms->weight == 1)
-      return copy_run(to, from + terms->offset, length * sizeof(S));
-  }
-  if (count == 2) return add_runs<2>(from, terms, count, to, length);
-  count == 4 ? add_runs<4>(from, terms, count, to, length)
-             : add_runs<0>(from, terms, count, to, length);
-}
 
 template <class R>
 class Pass {
@@ -189,9 +77,9 @@ class Pass {
     const bool keeps =
         most_ <= 16 && p_.axis[0].to * p_.axis[1].to > p_.axis[0].from * p_.axis[1].from;
     const auto read =
-        with_stored<R>(p_.source_type, [](auto s) { return &combine<R, decltype(s), R>; });
+        with_stored<R, true>(p_.source_type, [](auto s) { return &combine<R, decltype(s), R>; });
     const auto write =
-        with_stored<R>(p_.target_type, [](auto t) { return &combine<R, R, decltype(t)>; });
+        with_stored<R, true>(p_.target_type, [](auto t) { return &combine<R, R, decltype(t)>; });
     Tasks tasks(strips * parts, cost());
     on_threads(tasks.threads, [&](int) {
       Strip<R> strip;
@@ -219,7 +107,7 @@ class Pass {
                     char* to = element(target_, p_.target_type, line * width_ + first);
                     if (!keeps && count > 0) {
                       const R* sum = summed(lines, count);
-                      return with_stored<R>(p_.target_type, [&](auto t) {
+                      return with_stored<R, true>(p_.target_type, [&](auto t) {
                         strip.apply(sum, reinterpret_cast<decltype(t)*>(to));
                       });
                     }
@@ -275,7 +163,7 @@ class Pass {
   const Fused& p_;
   const void* source_;
   void* target_;
-  const Rows<R> axes_[3];
+  const AxisRows<R> axes_[3];
   const i64 lines_, width_, most_;
 };
 
@@ -309,7 +197,7 @@ template <class R>
 void run(const Fused& p, const void* source, void* target) {
   const bool few = p.adjoint && !p.axis[1].index && p.inner < kLanes<R> && p.images * p.inner <= 12;
   if (!few && p.inner < kLanes<R>) return Pass<R>(p, source, target).by_strips();
-  with_stored<R>(p.source_type == p.real ? p.target_type : p.source_type, [&](auto narrow) {
+  with_stored<R, true>(p.source_type == p.real ? p.target_type : p.source_type, [&](auto narrow) {
     const auto typed = [&](auto s, auto t) {
       using S = decltype(s);
       using T = decltype(t);

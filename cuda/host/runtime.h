@@ -81,6 +81,19 @@ INTERPOL_INLINE auto with_float(i64 type, const F& f) {
   return type == kF16 ? f(Half{}) : f(BFloat{});
 }
 
+// The same for what arithmetic in R reads and writes. Only float32 has narrower types.
+template <class R, bool Bytes = false, class F>
+INTERPOL_INLINE auto with_stored(i64 type, const F& f) {
+  if constexpr (sizeof(R) == 4) {
+    if (type == kF16) return f(Half{});
+    if (type == kBF16) return f(BFloat{});
+    if constexpr (Bytes) {
+      if (type == kU8) return f(Byte{});
+    }
+  }
+  return f(R{});
+}
+
 template <class R>
 constexpr int kTypeOf = sizeof(R) == 4 ? kF32 : kF64;
 

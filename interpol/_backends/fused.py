@@ -13,6 +13,8 @@ from interpol._backends.tables import STORAGE
 
 # How often a pass may read each line before a second pass would be the faster.
 _REREADS = 4
+# A longer sum would gather more rounding error.
+_LONGEST_SUM = 64
 # Many lines shorter than this are faster with one in each lane, as table_apply has them.
 _SHORT_LINE, _MANY_ELEMENTS = 24, 1 << 15
 
@@ -56,23 +58,23 @@ def _has_dense_lines(source: Tensor, dim: int) -> bool:
     return True
 
 
-def _is_faster(axes: list[FusedAxis], outer: int, inner: int, adjoint: bool) -> bool:
+def _suits(axes: list[FusedAxis], outer: int, inner: int, adjoint: bool) -> bool:
+    """Whether one pass is as accurate as a pass for each axis, and faster."""
     *leading, last = axes
-    lines = max(math.prod(a.source for a in leading), math.prod(a.target for a in leading))
-    reads = math.prod(a.taps * (a.source if adjoint else a.target) for a in leading)
-    if len(leading) > 1 and reads > _REREADS * lines:
+    # The taps of these axes multiply, into one sum. With a vector of channels, those of all do.
+    joined = axes if inner >= 8 else leading
+    sources, targets = math.prod(a.source for a in joined), math.prod(a.target for a in joined)
+    reads = math.prod(a.taps for a in joined) * (sources if adjoint else targets)
+    if len(joined) > 1 and reads > _LONGEST_SUM * targets:
+        return False
+    if inner >= 8:
+        few = outer * inner * reads < _MANY_ELEMENTS
+        return not leading or few or reads <= 2 * _REREADS * max(sources, targets)
+    if len(joined) > 1 and reads > _REREADS * max(sources, targets):
         return False
     width = max(last.source, last.target) * inner
-    if inner >= 8:  # A vector of channels, which the taps of every axis then multiply.
-        pixels = lines * max(last.source, last.target)
-        taps = reads * last.taps * (last.source if adjoint else last.target)
-        return (
-            not leading or taps <= 2 * _REREADS * pixels or outer * lines * width < _MANY_ELEMENTS
-        )
-    results = outer * math.prod(a.target for a in leading)
-    return width < 1 << 30 and (
-        width >= _SHORT_LINE or results * _SHORT_LINE <= max(outer * lines * width, _MANY_ELEMENTS)
-    )
+    elements = max(outer * max(sources, targets) * width, _MANY_ELEMENTS)
+    return width < 1 << 30 and (width >= _SHORT_LINE or outer * targets * _SHORT_LINE <= elements)
 
 
 def plan_pass(
@@ -108,7 +110,7 @@ def plan_pass(
     ]
     before, after = source.shape[: dims[0]], source.shape[dims[-1] :][1:]
     outer, inner = math.prod(before), math.prod(after)
-    if 0 in sizes or not _is_faster(axes, outer, inner, bool(sizes)):
+    if 0 in sizes or not _suits(axes, outer, inner, bool(sizes)):
         return None
     kept = []
     for axis, (index, weight) in zip(axes, tables, strict=True):

@@ -19,18 +19,9 @@ from interpol._backends.plan import Call, Plan, plan_call
 from interpol._backends.product import Buffers, Mode, Product
 from interpol._backends.tables import Table
 
-# Fastest first.
-INSTRUCTION_SETS = ("avx2", "baseline")
-
-_POINTERS = {"gather": 6, "scatter": 6, "vote": 6, "contract": 8, "prefilter": 4}
-_POINTERS |= {
-    "table_apply": 6,
-    "table_dot": 6,
-    "product": 3,
-    "suppress": 4,
-    "fused": 3,
-    "prepare": 2,
-}
+# How many arguments each kernel takes.
+_POINTERS = {"gather": 6, "scatter": 6, "vote": 6, "contract": 8, "prefilter": 4, "prepare": 2}
+_POINTERS |= {"table_apply": 6, "table_dot": 6, "fused": 3, "product": 3, "suppress": 4}
 _STRUCTS = Plan, Filter, Table, Product, Overlap, Fused
 _MEND = "reinstall interpol-engine where a C++17 compiler (GCC or Clang) is on the PATH"
 

@@ -23,7 +23,7 @@ class ProductOptions(NamedTuple):
 
 
 class Mode(enum.IntEnum):
-    """As in cuda/host/product.cpp."""
+    """As in cuda/host/schedule.h."""
 
     GATHER, MAXIMUM, ADJOINT, GRADIENT = range(4)
 

@@ -117,15 +117,16 @@ def scaled(n: int, factor: float, divide: bool = False) -> int:
 
 
 def positions(axis: Lattice, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Each point's coordinate, and the spacing, in the type of `like`.
+    """`positions_at` every point, in the type of `like`."""
+    return positions_at(axis, torch.arange(axis.points, dtype=like.dtype, device=like.device))
+
+
+def positions_at(axis: Lattice, j: Tensor) -> tuple[Tensor, Tensor]:
+    """The coordinates of points j, and the spacing.
 
     Each is rounded once, so that a point that should fall on a tie does.
     """
-    m, n = (
-        size_tensor(axis.points, like.dtype, like.device),
-        size_tensor(axis.size, like.dtype, like.device),
-    )
-    j = torch.arange(axis.points, dtype=like.dtype, device=like.device)
+    m, n = size_tensor(axis.points, j.dtype, j.device), size_tensor(axis.size, j.dtype, j.device)
     if axis.anchor == "c":
         spacing = torch.where((m > 1) & (n > 1), (n - 1) / (m - 1), n / m)
         return j * (n - 1) / (m - 1).clamp(min=1), spacing
@@ -135,9 +136,8 @@ def positions(axis: Lattice, like: Tensor) -> tuple[Tensor, Tensor]:
         top, bottom = torch.ones_like(n), torch.ones_like(n) * axis.factor
     else:
         top, bottom = n, m
-    return j * top / bottom if axis.anchor == "f" else n - 1 - (
-        m - 1 - j
-    ) * top / bottom, top / bottom
+    x = j * top / bottom if axis.anchor == "f" else n - 1 - (m - 1 - j) * top / bottom
+    return x, top / bottom
 
 
 def stretch_of(axis: Lattice) -> float:

@@ -14,7 +14,7 @@ from interpol._backends.compiled import Launch, launches
 from interpol._backends.fused import Pass
 from interpol._backends.options import Options, real_dtype
 from interpol._backends.tables import TableOptions
-from interpol._backends.twin.taps import axis_taps, fold_taps, past_window, tap_weights
+from interpol._backends.taps import axis_taps, fold_taps, past_window, tap_weights
 from interpol._engine.internals import binding
 from interpol._engine.tables import table_apply
 

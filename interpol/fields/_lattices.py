@@ -65,11 +65,11 @@ def resize(
     if len(axes) != ndim:
         raise ValueError(f"resize: the field has {ndim} spatial axes, got {len(axes)} sizes")
     resized = resize_image(channels, factor, shape, listed, interpolation, antialias=antialias)
-    scale = resized.new_tensor([_scale(axis) for axis in axes])
+    scale = resized.new_tensor([voxel_ratio(axis) for axis in axes])
     return resized.movedim(-ndim - 1, -1).contiguous() * scale
 
 
-def _scale(axis: anchors.Lattice) -> float:
+def voxel_ratio(axis: anchors.Lattice) -> float:
     """New voxels to an old one."""
     if axis.anchor == "c" and min(axis.points, axis.size) > 1:
         return (axis.points - 1) / (axis.size - 1)

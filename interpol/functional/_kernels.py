@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from interpol._backends import codes
-from interpol._backends.twin.taps import tap_weights
+from interpol._backends.taps import tap_weights
 from interpol._engine.separable import Table, size_tensor
 
 

@@ -38,7 +38,7 @@ def _to_type(values: Tensor, dtype: torch.dtype) -> Tensor:
     return values.round().clamp_(float(info.min), float(top)).to(dtype)
 
 
-def _check_fill(fill: float, dtype: torch.dtype) -> None:
+def check_fill(fill: float, dtype: torch.dtype) -> None:
     if not dtype.is_floating_point:
         info = None if dtype == torch.bool else torch.iinfo(dtype)
         low, high = (info.min, info.max) if info else (0, 1)
@@ -56,7 +56,7 @@ def _pull_labels(data: Tensor, coords: Tensor, o: Options) -> Tensor:
     whole = data.long()
     if not bool((whole == data).all()):
         raise ValueError("labels must be whole numbers, and this image holds others")
-    _check_fill(o.fill, whole.dtype)
+    check_fill(o.fill, whole.dtype)
     return _pull(whole, coords, o._replace(dtype=whole.dtype)).to(data.dtype)
 
 
@@ -98,7 +98,7 @@ def resample(
     source, target = lifted(image.geometry, ndim), lifted(geometry, ndim)
     matrix = transform.voxel_matrix(target, source)
     data, dtype = image.data.reshape(-1, *source.shape), image.data.dtype
-    _check_fill(fill, dtype)
+    check_fill(fill, dtype)
     narrow = data.element_size() <= (4 if dtype.is_floating_point else 2)
     real = torch.float32 if narrow else torch.float64
     o = voxel_options(real, per_axis("interpolation", interpolation, 1)[0], ndim, float(fill))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from interpol._backends.options import is_half
-from interpol._backends.twin.taps import widest
+from interpol._backends.taps import widest
 
 
 def to_tensor(value: Any, argument: str) -> Tensor:
@@ -59,7 +59,7 @@ def _uncast(image: Tensor) -> torch.dtype:
     return torch.float32 if widens and is_half(image.dtype) else image.dtype
 
 
-def _rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
+def rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Half away from zero, and clamped to the type's range."""
     if dtype == torch.bool:
         return values >= 0.5
@@ -100,7 +100,7 @@ class Output:
 
     def finish(self, values: Tensor) -> Any:
         exact = self.dtype.is_floating_point or self.dtype.is_complex
-        values = values.to(self.dtype) if exact else _rounded(values, self.dtype)
+        values = values.to(self.dtype) if exact else rounded(values, self.dtype)
         if isinstance(self._array, Tensor):
             return self._array.copy_(values)
         if self._array is not None:

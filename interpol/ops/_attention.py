@@ -13,7 +13,7 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._backends.options import Options, real_dtype
 from interpol._backends.tables import TableOptions
-from interpol._backends.twin.taps import tap_weights
+from interpol._backends.taps import tap_weights
 from interpol._engine import points
 from interpol._engine.arguments import PerAxis, check_tensor
 from interpol._engine.capture import is_readable

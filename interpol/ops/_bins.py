@@ -14,7 +14,7 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._backends.options import real_dtype
 from interpol._backends.product import ProductOptions
-from interpol._backends.twin.taps import tap_weights
+from interpol._backends.taps import tap_weights
 from interpol._engine.arguments import as_float
 from interpol._engine.capture import is_readable
 from interpol._engine.product import product_apply
@@ -126,7 +126,7 @@ def sampled(
     return index.flatten(3), weight.flatten(3)
 
 
-def _rounded(x: Tensor) -> Tensor:
+def rounded(x: Tensor) -> Tensor:
     """Half away from zero."""
     whole = x.trunc()
     return whole + (2 * (x - whole)).trunc()
@@ -134,8 +134,8 @@ def _rounded(x: Tensor) -> Tensor:
 
 def covered(box: Corners, sizes: list[int], bins: list[int], inclusive: bool) -> Tensor:
     """The pixels of each bin, (K, D, bins, taps). Only an inclusive box reaches the last ones."""
-    start, extra = _rounded(box.low), int(inclusive)
-    step = (_rounded(box.high) - start + extra).clamp(min=1) / _per_axis(bins, start)
+    start, extra = rounded(box.low), int(inclusive)
+    step = (rounded(box.high) - start + extra).clamp(min=1) / _per_axis(bins, start)
     edges = _steps(max(bins) + 1, start)[:, None] * step
     limit = _per_axis(sizes, start) - (1 - extra)
     first = torch.minimum((edges[:, :-1].floor() + start).clamp(min=0), limit)

@@ -15,7 +15,7 @@ from interpol.ops._arguments import (
     snapped,
     split_rois,
 )
-from interpol.ops._bins import _rounded
+from interpol.ops._bins import rounded
 from interpol.ops._utils import describe
 
 
@@ -101,7 +101,7 @@ def deform_ps_roi_pool(
 
     # Rows are (class, i, j, box): neighbours read the same channels, and an error names the box.
     image, corners = split_rois(rois.detach(), real)
-    corners = _rounded(corners)
+    corners = rounded(corners)
     start = corners[:, :2] * scale - 0.5
     size = ((corners[:, 2:] + 1 - corners[:, :2]) * scale).clamp(min=0.1)
     steps = torch.arange(bins * samples, device=data.device).to(real) / (bins * samples)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interpol._backends import codes
 from interpol._engine import separable
-from interpol._engine.anchors import Lattice, stretch_of
+from interpol._engine.anchors import Lattice, positions_at, stretch_of
 from interpol._engine.separable import SplineTable, Table
 from interpol.tiled._boxes import Axis, Region, shape_of
 from interpol.tiled._pieces import Geometry, Piece, Settings
@@ -21,14 +21,7 @@ _TAP_BYTES = 128
 
 
 def positions(axis: Lattice, span: range) -> Tensor:
-    """A part of `anchors.positions`, to the same bits."""
-    m, n, j = axis.points, axis.size, torch.arange(span.start, span.stop, dtype=torch.float64)
-    if axis.anchor == "c":
-        return j * (n - 1) / max(m - 1, 1)
-    if axis.anchor == "e":
-        return ((2 * j + 1) * n - m) / (2 * m)
-    top, bottom = (1, axis.factor) if axis.factor > 0 else (n, m)
-    return j * top / bottom if axis.anchor == "f" else n - 1 - (m - 1 - j) * top / bottom
+    return positions_at(axis, torch.arange(span.start, span.stop, dtype=torch.float64))[0]
 
 
 def matrix_of(lattices: list[Lattice]) -> Array:

@@ -25,7 +25,7 @@ from interpol._engine.arguments import (
     margin_of,
     per_axis,
 )
-from interpol.fields._lattices import _scale
+from interpol.fields._lattices import voxel_ratio
 from interpol.tiled import _graph
 from interpol.tiled._boxes import block_shape
 from interpol.tiled._lattices import Separable, matrix_of
@@ -255,7 +255,7 @@ def warp(
     vectors, lookup = rows[:, :-1], None
     if out != size and 0 not in out:
         lattices = _lattices("warp", size, None, out, anchor)[:ndim]
-        vectors, lookup = vectors * [_scale(axis) for axis in lattices], matrix_of(lattices)
+        vectors, lookup = vectors * [voxel_ratio(axis) for axis in lattices], matrix_of(lattices)
     geometry = Displaced(rows, vectors, size, stored, lookup)
     return call.run(call.settings(ndim), geometry, out, field)
 

@@ -11,7 +11,7 @@ import torch
 import zarr
 
 from interpol import io
-from interpol.io._resampling import _check_fill
+from interpol.io._resampling import check_fill
 from interpol.io._transform import ControlGrid, voxel_options
 from interpol.tiled._boxes import Region, blocks, slices
 from interpol.tiled._operators import Call
@@ -116,7 +116,7 @@ def resample(
     )
     s = dataclasses.replace(call.settings(fixed.ndim), margin=o.margin, physical=True)
     if s.dtype.kind != "c":
-        _check_fill(fill, torch_dtype(s.dtype))
+        check_fill(fill, torch_dtype(s.dtype))
     matrix = transform.voxel_matrix(fixed, moving)[:-1]
     geometry = _Deformed(matrix, transform, fixed, moving) if transform.fields else Affine(matrix)
     return call.run(s, geometry, list(fixed.shape))

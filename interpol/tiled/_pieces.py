@@ -19,7 +19,7 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._backends.options import Options
 from interpol._engine import sampling
-from interpol.ndimage._arrays import _rounded, to_tensor
+from interpol.ndimage._arrays import rounded, to_tensor
 from interpol.tiled._boxes import Axis, Box, Region, as_box, halo_of, halves, shape_of, slices
 from interpol.tiled._reading import Array, read
 
@@ -96,7 +96,7 @@ class Settings:
 
     def store(self, values: Tensor, out: Array) -> None:
         if values.is_floating_point() and out.dtype.kind != "f":
-            values = _rounded(values, torch_dtype(out.dtype))
+            values = rounded(values, torch_dtype(out.dtype))
         torch.from_numpy(out).copy_(values)
 
     def store_fill(self, out: Array) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interpol._backends import codes
 from interpol._backends.options import Options
-from interpol._backends.twin.taps import AxisTaps, axis_taps
+from interpol._backends.taps import AxisTaps, axis_taps
 
 
 class Taps(NamedTuple):

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from interpol._backends import codes
 from interpol._backends.options import Options, Shapes, locate_images
+from interpol._backends.taps import degree_of, widest
 from interpol._backends.twin import chunk
-from interpol._backends.twin.taps import degree_of, widest
 
 
 class Rows(NamedTuple):
