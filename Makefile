@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cuda/common/* cuda/host/*)
 
-.PHONY: demo test lint bench sanitize sanitized-library figures
+.PHONY: demo test lint bench sanitize sanitized-library figures reference
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py demo.png
@@ -28,6 +28,9 @@ bench: $(VENV)/.bench build/torch-interpol build/registration-peers
 
 figures: $(VENV)/.demo
 	$(BIN)/python docs/figures.py
+
+reference: $(VENV)/.test
+	$(BIN)/python docs/reference.py
 
 # Needs GCC and CMake.
 sanitized-library:

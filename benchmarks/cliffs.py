@@ -6,6 +6,7 @@ time, and then all of them at random.
 
 import math
 import random
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -30,8 +31,8 @@ from benchmarks.regions import random_rois
 Calls = tuple[Callable[[], Any], Callable[[], Any]]
 MIXED = 150  # random cases of a family
 ELEMENTS = 1 << 21  # of an input, roughly
-# A call this short measures the fixed cost of Python, and has no bar.
-TINY_MS = 0.25
+# A call that the peer ends this soon measures the fixed cost of our Python, and has no bar.
+TINY_MS = {"torch": 0.25, "SciPy": 0.25, "torchvision": 0.5}
 
 BATCHES, CHANNELS = (2, 1, 7, 32, 256), (3, 1, 2, 4, 8, 19, 64, 512)
 LAYOUTS, SIZES = ("first", "last", "sliced"), ("even", "odd", "power", "tiny")
@@ -44,24 +45,36 @@ class SkippedError(Exception):
 
 
 def sweep(build: Callable[..., Calls], peer: str, **factors: Sequence[Any]) -> Iterator[Row]:
+    """Each case, and then the slowest of those with a bar."""
     usual, draw = {name: values[0] for name, values in factors.items()}, random.Random(0)
     cases = [usual | {name: value} for name, values in factors.items() for value in values[1:]]
     cases += [{n: draw.choice(values) for n, values in factors.items()} for _ in range(MIXED)]
+    family, ratios = build.__name__[1:], []
     for case in [usual, *cases]:
         try:
             ours, theirs = build(**case)
         except SkippedError:
             continue
         changes = ", ".join(f"{name}={v}" for name, v in case.items() if v != usual[name])
-        # The peers do their arithmetic in half precision, which is too coarse to compare with.
-        # Elsewhere rounding can move a point past a tie or a kink.
-        # The gradient of torchvision's ps_roi_pool is wrong at the edges.
-        unlike = case.get("function") == "ps_roi_pool" and case["backward"]
-        coarse = "16" in case.get("dtype", "") or unlike
-        same = None if coarse else partial(check_same, tolerance=5e-3, outliers=5e-3)
-        row = race(f"{build.__name__[1:]}({changes})", ours, peer, theirs, 1, same, patience=0.1)
-        row.bar = None if row.detail["peer ms"] < TINY_MS else 1
+        versus = partial(race, f"{family}({changes})", ours, peer, theirs)
+        row = versus(same=_comparison(case), patience=0.1)
+        if row.detail["peer ms"] >= TINY_MS[peer]:
+            row = versus(patience=3) if row.value < 1.2 else row  # A close race needs more runs.
+            row.bar = 1
+            ratios.append(row.value)
         yield row
+    detail = {"median": statistics.median(ratios), "cases": len(ratios)}
+    detail["slower"] = sum(ratio < 1 for ratio in ratios)
+    yield Row(f"{family}: the slowest case", peer, min(ratios), bar=1, detail=detail)
+
+
+def _comparison(case: dict[str, Any]) -> Callable[[Any, Any], None] | None:
+    # The peers' half-precision arithmetic is too coarse to compare with, and the gradient of
+    # torchvision's ps_roi_pool is wrong at the edges.
+    if "16" in case["dtype"] or (case.get("function") == "ps_roi_pool" and case["backward"]):
+        return None
+    # Rounding can move a point past a tie or a kink.
+    return partial(check_same, tolerance=5e-3, outliers=5e-3)
 
 
 def _sides(size: str, ndim: int, points: float) -> tuple[int, ...]:

@@ -248,3 +248,17 @@ def test_a_repeated_interpolate_follows_its_input_and_its_size(engine, mode):
             ours = engine.functional.interpolate(image, asked, mode=mode)
             assert_close(ours, expected)
             assert ours.stride() == expected.stride()
+
+
+@pytest.mark.parametrize("factor", [0.5, 2])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("given", [torch.contiguous_format, torch.channels_last])
+def test_the_gradient_of_interpolate_has_the_layout_of_its_input(factor, layout, given):
+    image = torch.randn(2, 4, 30, 30).contiguous(memory_format=layout).requires_grad_()
+    ours, theirs = (
+        m.interpolate(image, None, factor, "bilinear") for m in (interpol.functional, F)
+    )
+    cotangent = torch.randn(ours.shape).contiguous(memory_format=given)
+    (grad,) = torch.autograd.grad(ours, image, cotangent)
+    assert grad.stride() == image.stride()
+    assert_close(grad, torch.autograd.grad(theirs, image, cotangent)[0])

@@ -249,3 +249,15 @@ def test_gradients_reach_the_geometry():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(np.ones((4, 4)))
+
+
+def test_small_and_large_images_shift_alike():
+    results = []
+    for width in 5, 20000:
+        image = torch.arange(5.0).square()[:, None].expand(5, width)
+        by = torch.zeros(2, requires_grad=True)
+        interpol.ndimage.shift(image, by, order=1, mode="wrap").mean(1).sum().backward()
+        lost = interpol.ndimage.shift(image, [float("nan"), 1e6], order=1, cval=7)
+        moved = interpol.ndimage.shift(image, [0.7, 0], order=1, cval=7)
+        results.append((by.grad[0], lost[:, 0], moved[:, 0]))
+    torch.testing.assert_close(*results, equal_nan=True)

@@ -201,3 +201,21 @@ def test_samples_beside_a_window_are_not_used(engine, order):
     for tensor in image, image.clone():
         for part in grid, grid[:2]:
             agree(engine, lambda x, g: interpol.grid_pull(x, g, order, "dct2", True), tensor, part)
+
+
+def test_an_infinite_cotangent_of_channels_last_values(engine):
+    image, values = torch.arange(1.0, 33).view(4, 8).T, torch.ones(8, 1)
+    values[0] = torch.inf
+    operands = image, values, torch.tensor([[1.5]]), None, None, [True, False]
+    slope, _ = engine.wrap(points.CONTRACT)(*operands, Options(torch.float32, [1], [0], []))
+    assert slope.item() == torch.inf
+
+
+def test_wrapping_a_single_sample(engine):
+    o = Options(torch.float32, [1], [0], [], fold=codes.WRAP)
+    agree(
+        engine,
+        lambda x, c: points.gather(x, c, None, None, o),
+        torch.ones(1, 1),
+        torch.tensor([[-0.5]]),
+    )

@@ -102,7 +102,8 @@ bool contract_channels(const Block<R>& block, R* jets) {
     (block.uniform_taps() == 2 ? dot_channels<R, D, 2> : dot_channels<R, D, 0>)(block, jets);
   });
   Mask<R> wild{};
-  each_bit(block.edges, [&](int g) {
+  // Inside too: taken in this order, an infinite value would give NaN.
+  each_bit(block.all_groups(), [&](int g) {
     for (int slot = 0; slot <= plan.ndim; ++slot)
       wild |= not_finite(load<Vec<R>>(jets + slot * kBlock<R> + g * kLanes<R>));
   });

@@ -28,8 +28,9 @@ class ChannelSums {
   R* targets_[kBlock<R>];  // in sums_, or in values that are channels-last too
 };
 
-// Writes the first-order jet of the sum over channels of values times image, if both are
-// channels-last. Otherwise, or if a point is hard or must be mended, it returns false.
+// Writes the first-order jet of the sum over channels of values times image. It takes whole vectors
+// of channels-last R, with no fill and no hard point, and returns false for anything else, or if a
+// result is not finite.
 template <class R>
 bool contract_channels(const Block<R>& block, R* jets);
 

@@ -111,6 +111,8 @@ class Pass {
                         strip.apply(sum, reinterpret_cast<decltype(t)*>(to));
                       });
                     }
+                    // A thread meets its lines in rising order, so the oldest slot is never one in
+                    // use.
                     for (int k = 0; k < count; ++k) {
                       auto slot = slots.begin();
                       for (auto other = slot; other < slots.end() && slot->first != lines[k].offset;

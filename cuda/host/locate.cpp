@@ -144,7 +144,7 @@ __attribute__((noinline)) void locate_groups(Block<R>& block, unsigned groups) {
     group.outside = gone & ~not_finite(total);
     if (all(group.outside)) {
       edges |= 1u << g;
-      store_wide(group.offset, Starts<R>{});
+      store_wide(group.offset, group.start = Starts<R>{});
       continue;
     }
     bool edge = false;

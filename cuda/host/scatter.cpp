@@ -3,7 +3,7 @@
 // Note [Slabs]: number the planes of the output by image, then by position along the first axis.
 // Each thread owns a slab of planes, visits in order the blocks that can reach it, and writes
 // nowhere else. So there are no atomics and no private copies, and each sample receives the
-// same terms in the same order for any number of threads.
+// same terms in the same order for any number of threads. `by_tiles` divides by channel instead.
 #include "pusher.h"
 
 namespace interpol {

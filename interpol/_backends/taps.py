@@ -86,7 +86,7 @@ def _fold_coordinate(x: Tensor, n: Tensor, fold: int) -> tuple[Tensor, Tensor]:
     if fold == codes.WRAP:
         m = torch.fmod(x, last.clamp(min=1))
         x = torch.where(beyond, torch.where(x < 0, m + last, m), x)
-        return torch.minimum(x, last), slope * (last > 0)
+        return torch.minimum(x.clamp(min=0), last), slope * (last > 0)
     if fold != codes.CLAMP:
         edge = -0.5 if fold == codes.REFLECT else 0.0
         span = (last - 2 * edge).clamp(min=1)

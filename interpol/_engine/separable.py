@@ -47,7 +47,7 @@ def _pass_order(
     return first + last
 
 
-# A table with more rows than the first is large: few are remembered. Beyond the second, none is.
+# A table with more rows than the first is large: only the last is kept, up to the second.
 _SMALL_ROWS, _LARGE_ROWS = 1 << 14, 1 << 20
 
 
@@ -55,7 +55,8 @@ def _run_pass(source: Tensor, fused: Pass, dtype: torch.dtype) -> Tensor:
     out = source.new_empty(fused.shape, dtype=dtype)
     fused.into(source, out)
     if (record := launches.get()) is not None:
-        small = all(len(table) <= _SMALL_ROWS for table in fused.tables)
+        # A remembered launch keeps its tables alive.
+        small = sum(table.numel() for table in fused.tables) <= _SMALL_ROWS
         again = (lambda x, _, out: fused.into(x, out)) if small else None
         record.append(Launch((source, source), out, again))
     return out
@@ -68,20 +69,22 @@ class _OnePass(torch.autograd.Function):
         ctx.save_for_backward(*(t for table in tables for t in table))
         ctx.sizes = [] if sizes else [source.shape[d] for d in ctx.dims]
         ctx.dtype, ctx.backend = source.dtype, _backends.chosen.get()
+        ctx.grows = math.prod(fused.shape) > source.numel()
         return _run_pass(source, fused, dtype)
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         tables = list(map(Table, ctx.saved_tensors[::2], ctx.saved_tensors[1::2]))
-        # A gradient may have any layout, so it takes the cotangent's, which then needs no copy.
+        # Between channels first and last, reorder the smaller of the cotangent and the gradient.
         dims, move = ctx.dims, (0, 0)
-        if dims[-1] == -2 and cotangent.stride(-2) == 1 < cotangent.stride(-1):
-            dims, move = [d + 1 for d in dims], (-1, dims[0])
-        elif dims[-1] == -1 and cotangent.dim() > len(dims) and cotangent.stride(dims[0] - 1) == 1:
-            dims, move = [d - 1 for d in dims], (dims[0] - 1, -1)
+        if ctx.grows and cotangent.dim() > len(dims) and not cotangent.is_contiguous():
+            if dims[-1] == -2 and cotangent.movedim(-1, dims[0]).is_contiguous():
+                dims, move = [d + 1 for d in dims], (-1, dims[0])
+            elif dims[-1] == -1 and cotangent.movedim(dims[0] - 1, -1).is_contiguous():
+                dims, move = [d - 1 for d in dims], (dims[0] - 1, -1)
         with _backends.choosing(ctx.backend):
             grad = apply_axes(cotangent.movedim(*move), tables, dims, ctx.sizes, ctx.dtype)
-        return grad.movedim(*move[::-1]), None, None, None, None, None
+        return grad.movedim(*move[::-1]).contiguous(), None, None, None, None, None
 
 
 @binding.opaque
@@ -217,7 +220,8 @@ _small_tables, _large_tables = (functools.lru_cache(count)(_build) for count in 
 
 def remembered(build: Callable[..., Any], device: torch.device, rows: int, *args: Any) -> Any:
     """build(device, rows, *args), kept for later calls: a table takes dozens of small operators."""
-    if torch.compiler.is_compiling() or binding.needs_dispatcher(()) or rows > _LARGE_ROWS:
+    most = _LARGE_ROWS if device.type == "cpu" else _SMALL_ROWS
+    if torch.compiler.is_compiling() or binding.needs_dispatcher(()) or rows > most:
         return build(device, rows, *args)
     cache = _small_tables if rows <= _SMALL_ROWS else _large_tables
     if device.type == "cuda" and not torch.cuda.is_current_stream_capturing():

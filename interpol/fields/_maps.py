@@ -51,11 +51,12 @@ def exponentiate(velocity: Tensor, steps: int = 7) -> Tensor:
         raise ValueError(f"exponentiate: steps must be 0 to 30, got {steps}")
     # A half-precision field would underflow.
     field = (velocity.float() if velocity.element_size() < 4 else velocity) / 2**steps
-    # With a plane for each component, every step runs along whole rows.
-    field = as_channels(field).contiguous().movedim(-field.shape[-1] - 1, -1)
+    interleaved = field.is_contiguous()
+    if interleaved:  # With a plane for each component, every step runs along whole rows.
+        field = as_channels(field).contiguous().movedim(-field.shape[-1] - 1, -1)
     for _ in range(steps):
         field = compose(field, field)
-    return field.contiguous().to(velocity.dtype)
+    return (field.contiguous() if interleaved else field).to(velocity.dtype)
 
 
 def transform_points(displacement: Tensor, points: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._engine import points, separable
 from interpol._engine.arguments import check_shape, is_list
-from interpol._engine.capture import is_captured
+from interpol._engine.capture import is_readable
 from interpol.ndimage._arrays import Output, to_floats, to_tensor
 from interpol.ndimage._modes import Spline, by_parts, fit, mode_of
 
@@ -78,19 +78,25 @@ def _through_matrix(
     return sample
 
 
-def _is_cheaper_by_points(coordinates: list[Tensor], order: int) -> bool:
+def _suits_points(coordinates: list[Tensor], order: int) -> bool:
     """An axis's table takes dozens of operators, and pays only if many lines share it."""
+    # The two ways differ in their slopes on a kink, and in whether NaN or the fill wins.
+    if not all(is_readable(x) and not _has_derivative(x) for x in coordinates):
+        return False
     ndim = len(coordinates)
-    if ndim == 1 or is_captured():
-        return ndim == 1
     cost = 8 + (order + 1) ** ndim if ndim <= 3 else 8 * (order + 3) ** ndim
-    return cost * math.prod(map(len, coordinates)) < 400_000 * ndim
+    cheaper = ndim == 1 or cost * math.prod(map(len, coordinates)) < 400_000 * ndim
+    return cheaper and all(math.isfinite(x.sum()) for x in coordinates)
+
+
+def _has_derivative(x: Tensor) -> bool:
+    return x.requires_grad or torch.autograd.forward_ad.unpack_dual(x).tangent is not None
 
 
 def _along_axes(coordinates: list[Tensor]) -> Callable[[Spline], Tensor]:
     def sample(spline: Spline) -> Tensor:
         image, origin, o = spline
-        if _is_cheaper_by_points(coordinates, o.order[0]):
+        if _suits_points(coordinates, o.order[0]):
             grid = torch.stack(torch.meshgrid(coordinates, indexing="ij")) + origin
             return points.gather(image, grid.movedim(0, -1), None, None, o)
         axes = [

@@ -33,16 +33,26 @@ def corners(rois: Tensor, scale: float) -> Corners:
         raise ValueError(f"spatial_scale must be finite, got {scale}")
     scaled = rois[:, 1:].t() * scale
     image = rois[:, 0].detach()
-    finite = scaled.isfinite().all(0) & ~image.isnan()
-    # The limits keep conversions to integers, and products of two lengths, in range.
-    image = torch.where(finite, image, 0.0).clamp(-1e18, 1e18).long()
-    scaled = torch.where(finite, scaled, 0.0).clamp(-1e18, 1e18).flip(0).contiguous()
-    high, low = scaled[:, None, None].chunk(2)
-    return Corners(torch.where(finite, image, codes.NAN_BOX), low, high)
+    if is_readable(rois) and _is_tame(rois) and _is_tame(scaled):
+        image = image.long()
+    else:
+        finite = scaled.isfinite().all(0) & ~image.isnan()
+        # The limits keep conversions to integers, and products of two lengths, in range.
+        image = torch.where(finite, image, 0.0).clamp(-1e18, 1e18).long()
+        image = torch.where(finite, image, codes.NAN_BOX)
+        scaled = torch.where(finite, scaled, 0.0).clamp(-1e18, 1e18)
+    high, low = scaled.flip(0).contiguous()[:, None, None].chunk(2)
+    return Corners(image, low, high)
+
+
+def _is_tame(values: Tensor) -> bool:
+    return values.numel() > 0 and float(values.detach().abs().max()) < 1e18
 
 
 def _per_axis(sizes: list[int], like: Tensor) -> Tensor:
     """(D, 1, 1, 1), made on the device, and following symbolic and traced sizes."""
+    if is_readable(like):
+        return torch.tensor(sizes, dtype=like.dtype, device=like.device).view(-1, 1, 1, 1)
     zero = torch.zeros([1, 1, 1], dtype=torch.int64, device=like.device)
     return torch.stack([zero + n for n in sizes]).to(like.dtype)
 

@@ -153,3 +153,11 @@ def test_batches_and_gradients(name):
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_exponentiate_keeps_the_layout():
+    planar = torch.randn(2, 2, 6, 7).movedim(1, -1)
+    flows = [fields.exponentiate(velocity) for velocity in (planar, planar.contiguous())]
+    assert flows[0].stride() == planar.stride()
+    assert flows[1].is_contiguous()
+    torch.testing.assert_close(*flows)
