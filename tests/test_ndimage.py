@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage as theirs
 
+import interpol
 from interpol import ndimage as ours
 from tests.strategies import quick, sizes
 

@@ -115,7 +115,7 @@ void blend_rows(const Block<R>& block, const void* image, R* out, i64) {
   const int taps = N ? N : window.taps[D - 1];
   if (taps < L && reads_past_image(block, L - taps))
     return blend_taps<R, R, D, 0, Nu>(block, image, out, 0);
-  const auto first = [taps](int k) INTERPOL_LAMBDA { return greater(lesser(k * L, taps - L), 0); };
+  const auto first = [&](int k) INTERPOL_LAMBDA { return greater(lesser(k * L, taps - L), 0); };
   const auto leaf = [&](const R* at) INTERPOL_LAMBDA {
     return Jet<Row, 0, Nu>{
         Row::of([&](int k) INTERPOL_LAMBDA { return load<Vec<R>>(at + first(k)); })};
