@@ -44,11 +44,14 @@ class SkippedError(Exception):
     """The peer does not offer this combination, or it would take seconds."""
 
 
-def sweep(build: Callable[..., Calls], peer: str, **factors: Sequence[Any]) -> Iterator[Row]:
+def sweep(
+    build: Callable[..., Calls], peer: str, *also: dict[str, Any], **factors: Sequence[Any]
+) -> Iterator[Row]:
     """Each case, and then the slowest of those with a bar."""
     usual, draw = {name: values[0] for name, values in factors.items()}, random.Random(0)
     cases = [usual | {name: value} for name, values in factors.items() for value in values[1:]]
     cases += [{n: draw.choice(values) for n, values in factors.items()} for _ in range(MIXED)]
+    cases += [usual | case for case in also]
     family, ratios = build.__name__[1:], []
     for case in [usual, *cases]:
         try:
@@ -233,6 +236,7 @@ def cliffs_interpolate() -> Iterator[Row]:
     return sweep(
         _interpolate,
         "torch",
+        {"ndim": 1, "batch": 1, "channels": 1},  # Its table is as large as its data.
         ndim=(2, 1, 3),
         batch=BATCHES,
         channels=CHANNELS,

@@ -137,7 +137,7 @@ def test_several_axes_in_few_passes(engine, data):
         tables.append(separable.Table(index.where(torch.rand(m, taps) >= absent, -1), weight))
     *lengths, last = rows if adjoint else size
     # What lies between the lines must not be read.
-    around = torch.full((draw(st.sampled_from([2, 15])), *lengths, last + 2, inner), torch.nan)
+    around = torch.full((draw(st.sampled_from([2, 15, 26])), *lengths, last + 2, inner), torch.nan)
     image = around.to(dtype)[..., 1:-1, :].normal_().detach().requires_grad_()
 
     dims, expected = list(range(-ndim - 1, -1)), image.double()

@@ -3,6 +3,7 @@
 // them.
 #include "fused.h"
 
+#include "few.h"
 #include "rows.h"
 #include "runs.h"
 #include "runtime.h"
@@ -169,34 +170,15 @@ class Pass {
   const i64 lines_, width_, most_;
 };
 
-// The adjoint along one axis of a few long lines, for which sorting the table would cost the most.
-template <class R, class S, class T>
-void spread_lines(const Fused& p, const S* source, T* target) {
-  const FusedAxis axis = p.axis[2];
-  const i64 inner = p.inner, width = axis.to * inner;
-  Tasks tasks(p.images, double(p.images * inner) * double(axis.from * axis.taps));
-  on_threads(tasks.threads, [&](int) {
-    std::vector<R> wide(std::is_same_v<T, R> ? 0 : width);
-    tasks.drain([&](i64 image) {
-      const S* from = source + offset_of(p.outer, image);
-      R* sums = wide.empty() ? reinterpret_cast<R*>(target) + image * width : wide.data();
-      std::fill_n(sums, width, R(0));
-      const R* weight = static_cast<const R*>(axis.weight);
-      for (i64 c = 0; c < inner; ++c) {
-        for (i64 row = 0, e = 0; row < axis.from; ++row) {
-          const R value = widen(from[row * inner + c]);
-          for (const i64 end = e + axis.taps; e < end; ++e) {
-            if (axis.index[e] >= 0) sums[axis.index[e] * inner + c] += weight[e] * value;
-          }
-        }
-      }
-      if (!wide.empty()) convert(target + image * width, sums, width);
-    });
-  });
-}
-
 template <class R>
 void run(const Fused& p, const void* source, void* target) {
+  const bool plain = p.source_type == p.real && p.target_type == p.real && p.inner == 1;
+  if (plain && !p.adjoint && !p.axis[1].index && p.images <= 24) {
+    return with_int<0, 2>(p.axis[2].taps > 2 ? 0 : int(p.axis[2].taps), [&](auto taps) {
+      gather_lines<decltype(taps)::value>(p, static_cast<const R*>(source),
+                                          static_cast<R*>(target));
+    });
+  }
   const bool few = p.adjoint && !p.axis[1].index && p.inner < kLanes<R> && p.images * p.inner <= 12;
   if (!few && p.inner < kLanes<R>) return Pass<R>(p, source, target).by_strips();
   with_stored<R, true>(p.source_type == p.real ? p.target_type : p.source_type, [&](auto narrow) {

@@ -200,6 +200,11 @@ class Worker {
         };
         if (mode == kMaximum)
           return maximum<Few, 1>(bin, values<i64>(box) + flat, first, count, read);
+        if (count == 1) {
+          const auto one = [&](i64 at) INTERPOL_LAMBDA { return R(widen(planes[0][at])); };
+          return store(reinterpret_cast<R*>(&bins_[flat]) + first,
+                       bin.template sum<R>(stride_, channel_at(0, flat), one));
+        }
         store(reinterpret_cast<R*>(&bins_[flat]) + first,
               bin.template sum<Few>(stride_, i64(0), read));
       });

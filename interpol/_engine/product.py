@@ -230,7 +230,7 @@ def product_max(source: Tensor, image: Tensor, index: Tensor, bins: list[int]) -
     wide, first = source.to(like.dtype), codes.FIRST_ELEMENT
     if not torch.jit.is_scripting():  # noqa: SIM102
         # A few bins do not repay a copy of the source.
-        if is_readable(found) and 0 < 8 * found.numel() < source.numel():
+        if is_readable(found) and 0 < 3 * found.numel() < source.numel():
             maxima = _elements(wide, (found - first).clamp(min=0))
             others = _elements(torch.cat(lacking), found.clamp(max=first - 1))
             return torch.where(found < first, others, maxima).to(source.dtype)
@@ -238,9 +238,10 @@ def product_max(source: Tensor, image: Tensor, index: Tensor, bins: list[int]) -
 
 
 def _elements(tensor: Tensor, index: Tensor) -> Tensor:
-    # `take` uses every thread of a CPU, but its backward adds in no fixed order.
-    if not torch.jit.is_scripting():  # noqa: SIM102
-        if is_readable(tensor) and is_readable(index) and not tensor.requires_grad:
+    # `take` needs no copy and uses every thread, but then its backward adds in no fixed order.
+    if not torch.jit.is_scripting():
+        plain = is_readable(tensor) and is_readable(index)
+        if plain and (not tensor.requires_grad or index.numel() < 1 << 12):
             return tensor.take(index)
     return tensor.flatten().gather(0, index.flatten()).view_as(index)
 

@@ -47,9 +47,11 @@ def _antialiased(j: Tensor, n: Tensor, scale: Tensor, mode: str, taps: int) -> T
 def _interpolated(x: Tensor, last: Tensor, mode: str) -> Table:
     x = x.clamp(min=0) if mode == "linear" else x
     first = torch.minimum(x.floor(), last.to(x.dtype))
-    weight = tap_weights((x - first).clamp(0, 1), 1 if mode == "linear" else codes.KEYS, 0).t()
-    steps = torch.arange(1 - _radius(mode), 1 + _radius(mode), device=x.device)
-    return Table(torch.minimum((first.long().unsqueeze(-1) + steps).clamp(min=0), last), weight)
+    t, i = (x - first).clamp(0, 1), first.long()
+    if mode == "linear":  # In few passes, since a 1-d table can be as long as the data.
+        return Table(torch.stack([i, torch.minimum(i + 1, last)], 1), torch.stack([1 - t, t], 1))
+    taps = (i.unsqueeze(-1) + torch.arange(-1, 3, device=x.device)).clamp(min=0)
+    return Table(torch.minimum(taps, last), tap_weights(t, codes.KEYS, 0).t())
 
 
 def _fixed_point(table: Table, merge: bool) -> Table:
