@@ -1,5 +1,7 @@
 """Tells a plain eager call from one that a graph or a transform records."""
 
+import sys
+
 import torch
 from torch import Tensor
 
@@ -18,5 +20,9 @@ def is_readable(tensor: Tensor) -> bool:
         return tensor.is_cpu
     else:
         if is_captured() or not tensor.is_cpu or type(tensor) is not Tensor:
+            return False
+        # make_fx, as in torch.func.linearize, records plain tensors. Importing it is slow.
+        fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
+        if fx is not None and fx.get_proxy_mode() is not None:
             return False
         return torch.func.debug_unwrap(tensor) is tensor  # vmap and its like hide them

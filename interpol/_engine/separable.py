@@ -74,7 +74,8 @@ class _OnePass(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        tables = list(map(Table, ctx.saved_tensors[::2], ctx.saved_tensors[1::2]))
+        saved = ctx.saved_tensors  # A checkpoint gives them only once.
+        tables = list(map(Table, saved[::2], saved[1::2]))
         # Between channels first and last, reorder the smaller of the cotangent and the gradient.
         dims, move = ctx.dims, (0, 0)
         if ctx.grows and cotangent.dim() > len(dims) and not cotangent.is_contiguous():

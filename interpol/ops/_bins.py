@@ -33,7 +33,7 @@ def corners(rois: Tensor, scale: float) -> Corners:
         raise ValueError(f"spatial_scale must be finite, got {scale}")
     scaled = rois[:, 1:].t() * scale
     image = rois[:, 0].detach()
-    if is_readable(rois) and _is_tame(rois) and _is_tame(scaled):
+    if _is_tame(scaled) and _is_tame(image):
         image = image.long()
     else:
         finite = scaled.isfinite().all(0) & ~image.isnan()
@@ -46,12 +46,15 @@ def corners(rois: Tensor, scale: float) -> Corners:
 
 
 def _is_tame(values: Tensor) -> bool:
+    """Whether a look, where that is free, shows that they need no screening."""
+    if torch.jit.is_scripting() or not is_readable(values):
+        return False
     return values.numel() > 0 and float(values.detach().abs().max()) < 1e18
 
 
 def _per_axis(sizes: list[int], like: Tensor) -> Tensor:
     """(D, 1, 1, 1), made on the device, and following symbolic and traced sizes."""
-    if is_readable(like):
+    if not torch.jit.is_scripting() and is_readable(like):
         return torch.tensor(sizes, dtype=like.dtype, device=like.device).view(-1, 1, 1, 1)
     zero = torch.zeros([1, 1, 1], dtype=torch.int64, device=like.device)
     return torch.stack([zero + n for n in sizes]).to(like.dtype)
