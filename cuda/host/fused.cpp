@@ -3,6 +3,8 @@
 // them.
 #include "fused.h"
 
+#include <optional>
+
 #include "few.h"
 #include "rows.h"
 #include "runs.h"
@@ -28,14 +30,22 @@ class Pass {
         width_(p.axis[2].to * p.inner),
         most_(axes_[0].most * axes_[1].most) {}
 
+  // Whether by_pixels has a tight loop for this, with any number of channels.
+  bool picks() const {
+    return copies() && most_ == 1 && lines_ <= p_.images * p_.axis[0].from * p_.axis[1].from;
+  }
+
   // A vector holds channels, and a pixel is one sum over all its taps.
   template <class S, class T>
   void by_pixels() const {
     const i64 inner = p_.inner, pixels = p_.axis[2].to, step = kTaskElements / inner + 1;
     const i64 parts = (pixels + step - 1) / step, many = kTaskElements / width_ + 1;
-    const TableRows<R>& table = axes_[2].rows;
-    bool copies = table.taps == 1;
-    for (i64 i = 0; copies && i < pixels; ++i) copies = table.index[i] >= 0 && table.weight[i] == 1;
+    const i64 bytes = inner * sizeof(S);
+    const auto copy =
+        !copies() ? nullptr : with_int<0, 16>(bytes > 16 ? 0 : int(bytes), [](auto n) {
+          return copy_pixels<decltype(n)::value>;
+        });
+    const bool pairs = is_full(2);
     Tasks tasks((lines_ + many - 1) / many * parts, cost());
     on_threads(tasks.threads, [&](int) {
       std::vector<Term<R>> taps(most_ * axes_[2].most), scratch(most_);
@@ -44,16 +54,13 @@ class Pass {
         each_line(task / parts * many, many, scratch.data(),
                   [&](i64 line, const Term<R>* lines, int count) {
                     T* to = static_cast<T*>(target_) + line * width_ + first * inner;
-                    if constexpr (std::is_same_v<S, T>) {
-                      if (copies && count == 1 && lines->weight == 1) {
-                        const S* from = static_cast<const S*>(source_) + lines->offset;
-                        for (const i64 *at = table.index + first, *last = table.index + end,
-                                       bytes = inner * sizeof(S);
-                             at < last; ++at, to += bytes / sizeof(S))
-                          copy_run(to, from + *at * bytes / sizeof(S), bytes);
-                        return;
-                      }
+                    if (copy && count == 1 && lines->weight == 1) {
+                      const char* from = element(source_, p_.source_type, lines->offset);
+                      return copy(reinterpret_cast<char*>(to), from, axes_[2].rows.index + first,
+                                  end - first, bytes);
                     }
+                    if (pairs && count == 2) return blend_pairs<2, S>(lines, first, end, to);
+                    if (pairs && count == 4) return blend_pairs<4, S>(lines, first, end, to);
                     Term<R>* const terms = taps.data();
                     for (i64 pixel = first; pixel < end; ++pixel, to += inner) {
                       int n = 0;
@@ -136,6 +143,48 @@ class Pass {
   }
 
  private:
+  // Whether every row of the last axis has this many taps, and none is absent.
+  bool is_full(i64 taps) const {
+    const TableRows<R>& rows = axes_[2].rows;
+    return rows.taps == taps &&
+           std::all_of(rows.index, rows.index + p_.axis[2].to * taps, [](i64 i) { return i >= 0; });
+  }
+
+  bool copies() const {
+    const R* weight = axes_[2].rows.weight;
+    return p_.source_type == p_.target_type && is_full(1) &&
+           std::all_of(weight, weight + p_.axis[2].to, [](R w) { return w == 1; });
+  }
+
+  // Linear resizing, with the taps in registers.
+  template <int Lines, class S, class T>
+  __attribute__((noinline)) void blend_pairs(const Term<R>* given, i64 first, i64 end,
+                                             T* to) const {
+    constexpr int L = kLanes<R>, N = 2 * Lines;
+    const TableRows<R> rows = axes_[2].rows;
+    const i64 inner = p_.inner;
+    const S* lines[Lines];
+    R across[Lines];
+    repeat<Lines>(0, [&](int k) INTERPOL_LAMBDA {
+      lines[k] = static_cast<const S*>(source_) + given[k].offset, across[k] = given[k].weight;
+    });
+    for (i64 pixel = first; pixel < end; ++pixel, to += inner) {
+      const S* taps[N];
+      R shares[N];
+      repeat<N>(0, [&](int t) INTERPOL_LAMBDA {
+        taps[t] = lines[t / 2] + rows.index[2 * pixel + t % 2] * inner;
+        shares[t] = across[t / 2] * rows.weight[2 * pixel + t % 2];
+      });
+      const auto vector = [&](i64 c) INTERPOL_LAMBDA {
+        Vec<R> sum = -Vec<R>{};
+        repeat<N>(0, [&](int t) INTERPOL_LAMBDA { sum += shares[t] * load_as<R>(taps[t] + c); });
+        store_as(to + c, sum);
+      };
+      for (i64 c = 0; c < inner - L; c += L) vector(c);
+      vector(inner - L);
+    }
+  }
+
   double cost() const {
     double read = double(p_.images * p_.inner);
     for (const FusedAxis& axis : p_.axis) read *= double(axis.from);
@@ -180,13 +229,15 @@ void run(const Fused& p, const void* source, void* target) {
     });
   }
   const bool few = p.adjoint && !p.axis[1].index && p.inner < kLanes<R> && p.images * p.inner <= 12;
-  if (!few && p.inner < kLanes<R>) return Pass<R>(p, source, target).by_strips();
+  std::optional<Pass<R>> pass;
+  if (!few) pass.emplace(p, source, target);
+  if (pass && p.inner < kLanes<R> && !pass->picks()) return pass->by_strips();
   with_stored<R, true>(p.source_type == p.real ? p.target_type : p.source_type, [&](auto narrow) {
     const auto typed = [&](auto s, auto t) {
       using S = decltype(s);
       using T = decltype(t);
       if (few) return spread_lines<R>(p, static_cast<const S*>(source), static_cast<T*>(target));
-      Pass<R>(p, source, target).template by_pixels<S, T>();
+      pass->template by_pixels<S, T>();
     };
     if (p.source_type == p.target_type) return typed(narrow, narrow);
     p.source_type == p.real ? typed(R{}, narrow) : typed(narrow, R{});

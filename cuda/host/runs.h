@@ -19,10 +19,21 @@ INTERPOL_INLINE void copy_run(void* target, const void* source, i64 bytes) {
   if constexpr (Step > 1) {
     if (bytes < Step) return copy_run<Step / 2>(target, source, bytes);
   }
+  using Chunk = VecN<char, Step>;
   char* to = static_cast<char*>(target);
   const char* from = static_cast<const char*>(source);
-  for (i64 at = 0; at < bytes - Step; at += Step) memcpy(to + at, from + at, Step);
-  if (bytes > 0) memcpy(to + bytes - Step, from + bytes - Step, Step);
+  for (i64 at = 0; at < bytes - Step; at += Step) store(to + at, load<Chunk>(from + at));
+  if (bytes > 0) store(to + bytes - Step, load<Chunk>(from + bytes - Step));
+}
+
+// Copies the pixels that `index` names. Bytes is their size, or 0 for any.
+template <int Bytes>
+void copy_pixels(char* to, const char* from, const i64* index, i64 count, i64 bytes) {
+#pragma GCC unroll 4
+  for (i64 k = 0; k < count; ++k) {
+    if (Bytes) memcpy(to + k * Bytes, from + index[k] * Bytes, Bytes);
+    if (!Bytes) copy_run(to + k * bytes, from + index[k] * bytes, bytes);
+  }
 }
 
 // to[i] is the sum of weight * from[offset + i]. N is the number of terms, or 0 for any.
