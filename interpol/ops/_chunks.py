@@ -6,6 +6,7 @@ in the backward pass.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -90,20 +91,16 @@ class _Convolution(_Matmul):
     def _as_columns(self, image: Tensor) -> Tensor:
         return image.squeeze(3).unflatten(1, self.depth).transpose(2, 3)
 
-    def _gradients(self, cotangent: Tensor, columns: Tensor, wanted: list[bool]) -> Any:
-        cotangent = self._as_image(cotangent[:, 0].mT.contiguous())
-        plain = None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1
-        return torch.ops.aten.convolution_backward(cotangent, columns, self.kernel, *plain, wanted)
-
-    def _empty(self, image: Tensor, coords: Tensor) -> Tensor:
-        shape = len(image), coords.shape[3], math.prod(self.depth)
-        return self._as_image(image.new_empty(shape, dtype=self.o.dtype))
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return self._as_image(self.kernel.flatten(1).T[:, None].contiguous())
 
     def arranged(self, image: Tensor) -> Tensor:
         return image.movedim(2, -1).contiguous().movedim(-1, 2)
 
     def columns(self, image: Tensor, coords: Tensor, mask: Maybe) -> Tensor:
-        out = self._empty(image, coords)
+        shape = len(image), coords.shape[3], math.prod(self.depth)
+        out = self._as_image(image.new_empty(shape, dtype=self.o.dtype))
         _backends.run("gather_into", self._as_columns(out), image, coords, mask, self.o)
         return out
 
@@ -111,12 +108,13 @@ class _Convolution(_Matmul):
         return torch.conv2d(columns, self.kernel).squeeze(3).unsqueeze(1)
 
     def to_weight(self, cotangent: Tensor, columns: Tensor) -> Tensor:
-        grad = self._gradients(cotangent, columns, [False, True, False])[1]
-        return grad.reshape(-1, *self.depth).transpose(2, 3).reshape(self.weight.shape)
+        # With AVX2, a convolution's own gradient takes over three times as long as this product.
+        grad = columns.squeeze(3).mT.flatten(0, 1).T @ _fold(cotangent)[0].T
+        return grad.unflatten(0, self.depth).permute(3, 0, 2, 1)
 
     def to_columns(self, cotangent: Tensor, image: Tensor, coords: Tensor) -> Tensor:
-        like = self._empty(image, coords)
-        return self._as_columns(self._gradients(cotangent, like, [True, False, False])[0])
+        rows = self._as_image(cotangent[:, 0].mT.contiguous())
+        return self._as_columns(torch.conv2d(rows, self._transposed))
 
 
 def _method(image: Tensor, coords: Tensor, weight: Tensor, o: Options) -> _Matmul:
@@ -143,6 +141,10 @@ def _part(tensor: Maybe, at: Any) -> Maybe:
     return None if tensor is None else tensor[at]
 
 
+def _add(total: Maybe, part: Tensor) -> Tensor:
+    return part if total is None else total.add_(part)
+
+
 @torch.no_grad()
 def forward(
     out: Tensor, image: Tensor, coords: Tensor, mask: Maybe, weight: Tensor, o: Options
@@ -159,20 +161,19 @@ def backward(outs: Sequence[Tensor], *args: Any) -> None:
     """Writes the wanted gradients of the four operands."""
     image, coords, mask, weight, cotangent, wanted, o = args
     method = _method(image, coords, weight, o)
-    outs[3].zero_()
+    summed = None
     # Each chunk gives a gradient for its whole image, which smaller chunks would not repay.
     for rows, chunks in _chunks(image, coords, math.prod(image.shape[1:]) if wanted[0] else 0):
         own, pushed = method.arranged(image[rows]), None
         for at in chunks:
             x, shares, given = coords[at], _part(mask, at), cotangent[at]
             if wanted[3]:
-                outs[3].add_(method.to_weight(given, method.columns(own, x, shares)))
+                summed = _add(summed, method.to_weight(given, method.columns(own, x, shares)))
             if not any(wanted[:3]):
                 continue
             values = method.to_columns(given, own, x)
             if wanted[0]:
-                part = points.scatter(values, x, shares, None, list(own.shape), o)
-                pushed = part if pushed is None else pushed.add_(part)
+                pushed = _add(pushed, points.scatter(values, x, shares, None, list(own.shape), o))
             if any(wanted[1:3]):
                 grads = CONTRACT(own, values, x, shares, None, wanted[1:3], o)
                 for out, grad, want in zip(outs[1:3], grads, wanted[1:3], strict=True):
@@ -180,3 +181,5 @@ def backward(outs: Sequence[Tensor], *args: Any) -> None:
                         out[at] = grad
         if pushed is not None:
             outs[0][rows] = pushed
+    if summed is not None:
+        outs[3].copy_(summed.reshape(weight.shape))
