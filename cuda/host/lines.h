@@ -83,7 +83,7 @@ class Transposer {
   __attribute__((noinline)) void from_lines(S* to, const Line<R>* from, i64 count, int channels) {
     for (i64 first = 0; first < count; first += kChunk) {
       const i64 n = std::min(kChunk, count - first);
-      separate(from + first, n);
+      separate(from + first, n, channels);
       for (int c = 0; c < channels; ++c) convert(to + c * count + first, staged_[c], n);
     }
   }
@@ -104,8 +104,8 @@ class Transposer {
  private:
   static constexpr i64 kChunk = 208;  // A power of two would put all channels in one cache set.
 
-  __attribute__((noinline)) void separate(const Line<R>* from, i64 count) {
-    for (int k = 0; k < kParts<R>; ++k) {
+  __attribute__((noinline)) void separate(const Line<R>* from, i64 count, int channels) {
+    for (int k = 0; k * kLanes<R> < channels; ++k) {
       for (i64 i = 0; i < count; i += 4) {
         const Vec<R> columns[4] = {from[i].part[k], from[i + 1].part[k], from[i + 2].part[k],
                                    from[i + 3].part[k]};

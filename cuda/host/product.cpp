@@ -41,11 +41,13 @@ class Worker {
       if (job.image == p_.images) {
         without_image(mode, order[i]);
       } else if (lines_) {
-        mode == kGather ? gather_lines(order[i]) : maximum_of_lines(order[i]);
+        if (mode == kGather) gather_lines<kGather>(order[i]);
+        if (mode == kGreatest) gather_lines<kGreatest>(order[i]);
+        if (mode == kMaximum) maximum_of_lines(order[i]);
       } else {
         with_stored<R>(p_.source_type, [&](auto s) { by_channels<decltype(s)>(mode, order[i]); });
       }
-      if (mode != kGather) continue;
+      if (mode == kMaximum) continue;
       with_stored<R>(p_.values_type, [&](auto s) {
         transposer_.from_lines(values<decltype(s)>(order[i]), bins_.get(), p_.all_bins, channels_);
       });
@@ -128,7 +130,7 @@ class Worker {
 
   void without_image(Mode mode, i64 box) {
     const auto nan = Line<R>::of([](int) { return splat(not_a_number<R>()); });
-    if (mode == kGather) std::fill_n(bins_.get(), p_.all_bins, nan);
+    if (mode != kMaximum) std::fill_n(bins_.get(), p_.all_bins, nan);
     if (mode == kMaximum) std::fill_n(values<i64>(box), channels_ * p_.all_bins, kNoImage);
   }
 
@@ -142,12 +144,34 @@ class Worker {
                                [from = source<R>()](i64 at) INTERPOL_LAMBDA { return from[at]; });
   }
 
+  // read(offset, k) gives part k of some channels.
+  auto line_reader() const {
+    return [from = lines_](i64 at, int k)
+               INTERPOL_LAMBDA { return load<Vec<R>>(from + at + k * kLanes<R>); };
+  }
+
+  template <Mode M>
   __attribute__((noinline)) void gather_lines(i64 box) {
     Line<R>* out = bins_.get();
+    const auto read = line_reader();
     each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
+      if (M == kGreatest) return greatest<Vec<R>, kParts<R>>(bin, out + flat, read);
       const Line<R> sum = sum_lines(bin);
       repeat<kParts<R>>(0, [&](int k) INTERPOL_LAMBDA { out[flat].part[k] = sum.part[k]; });
     });
+  }
+
+  // Writes 0 for a bin with no taps, and -infinity for one with no number.
+  template <class V, int Parts, class Read>
+  INTERPOL_INLINE void greatest(const Bin<R, D>& bin, void* out, const Read& read) const {
+    V best[Parts];
+    repeat<Parts>(0,
+                  [&](int k) INTERPOL_LAMBDA { best[k] = R(bin.empty() ? 0 : -INFINITY) - V{}; });
+    bin.visit(p_, stride_, i64(0), 0, [&](i64 at, int) INTERPOL_LAMBDA {
+      repeat<Parts>(0, [&](int k) INTERPOL_LAMBDA { best[k] = greater(best[k], read(at, k)); });
+    });
+    repeat<Parts>(
+        0, [&](int k) INTERPOL_LAMBDA { store(static_cast<char*>(out) + k * sizeof(V), best[k]); });
   }
 
   // Writes the first maximum of a bin in `count` channels, which read(offset, k) gives in Parts.
@@ -173,8 +197,7 @@ class Worker {
   }
 
   __attribute__((noinline)) void maximum_of_lines(i64 box) {
-    const auto read = [from = lines_](i64 at, int k)
-                          INTERPOL_LAMBDA { return load<Vec<R>>(from + at + k * kLanes<R>); };
+    const auto read = line_reader();
     each_bin(box, [&](i64 flat, const Bin<R, D>& bin) INTERPOL_LAMBDA {
       maximum<Vec<R>, kParts<R>>(bin, values<i64>(box) + flat, 0, channels_, read);
     });
@@ -200,13 +223,13 @@ class Worker {
         };
         if (mode == kMaximum)
           return maximum<Few, 1>(bin, values<i64>(box) + flat, first, count, read);
+        R* out = reinterpret_cast<R*>(&bins_[flat]) + first;
+        if (mode == kGreatest) return greatest<Few, 1>(bin, out, read);
         if (count == 1) {
           const auto one = [&](i64 at) INTERPOL_LAMBDA { return R(widen(planes[0][at])); };
-          return store(reinterpret_cast<R*>(&bins_[flat]) + first,
-                       bin.template sum<R>(stride_, channel_at(0, flat), one));
+          return store(out, bin.template sum<R>(stride_, channel_at(0, flat), one));
         }
-        store(reinterpret_cast<R*>(&bins_[flat]) + first,
-              bin.template sum<Few>(stride_, i64(0), read));
+        store(out, bin.template sum<Few>(stride_, i64(0), read));
       });
     }
   }

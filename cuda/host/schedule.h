@@ -8,7 +8,8 @@
 
 namespace interpol {
 
-enum Mode { kGather, kMaximum, kAdjoint, kGradient };
+// kMaximum finds where the maxima are, and kGreatest only what they are.
+enum Mode { kGather, kMaximum, kAdjoint, kGradient, kGreatest };
 
 // Boxes order[first] to order[end - 1]. Those without a valid image come last, under `images`.
 struct Job {

@@ -85,7 +85,11 @@ class Compiled(abc.ABC):
         return product.dot(self.run_product, *operands)
 
     def product_argmax(self, *operands: Any) -> Tensor:
-        return product.argmax(self.run_product, *operands)
+        return product.maxima(self.run_product, product.Mode.MAXIMUM, *operands)
+
+    def product_greatest(self, *operands: Any) -> Tensor | None:
+        """What product_argmax points at, or -inf, if the back end finds that faster by itself."""
+        return None
 
     def suppress(self, *operands: Any) -> Tensor:
         return overlap.suppress(self.run_suppress, *operands)

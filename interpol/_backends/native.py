@@ -16,7 +16,7 @@ from interpol._backends.fused import Fused, Pass, plan_pass
 from interpol._backends.options import Options
 from interpol._backends.overlap import Overlap
 from interpol._backends.plan import Call, Plan, plan_call
-from interpol._backends.product import Buffers, Mode, Product
+from interpol._backends.product import Buffers, Mode, Product, maxima
 from interpol._backends.tables import Table
 
 # How many arguments each kernel takes.
@@ -90,6 +90,9 @@ class Native(Compiled):
 
     def fuse(self, *operands: Any) -> Pass | None:
         return plan_pass(self._kernels["fused"], *operands)
+
+    def product_greatest(self, *operands: Any) -> Tensor:
+        return maxima(self.run_product, Mode.GREATEST, *operands)
 
     def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
         pointers = table.data_ptr(), source.data_ptr(), target.data_ptr()

@@ -25,7 +25,7 @@ class ProductOptions(NamedTuple):
 class Mode(enum.IntEnum):
     """As in cuda/host/schedule.h."""
 
-    GATHER, MAXIMUM, ADJOINT, GRADIENT = range(4)
+    GATHER, MAXIMUM, ADJOINT, GRADIENT, GREATEST = range(5)
 
 
 class Product(ctypes.Structure):
@@ -168,8 +168,11 @@ def dot(
     return out.to(o.dtype)
 
 
-def argmax(run: _Run, source: Tensor, image: Tensor, index: Tensor, o: ProductOptions) -> Tensor:
-    out = source.new_empty(values_shape(o, source.shape, image, index), dtype=torch.int64)
+def maxima(
+    run: _Run, mode: Mode, source: Tensor, image: Tensor, index: Tensor, o: ProductOptions
+) -> Tensor:
+    dtype = torch.int64 if mode == Mode.MAXIMUM else source.dtype
+    out = source.new_empty(values_shape(o, source.shape, image, index), dtype=dtype)
     if out.numel():
-        _launch(run, Mode.MAXIMUM, o, real_dtype([source.dtype]), source, out, image, index, None)
+        _launch(run, mode, o, real_dtype([source.dtype]), source, out, image, index, None)
     return out

@@ -15,10 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interpol import _backends
 from interpol._backends import codes
 from interpol._backends.options import real_dtype
 from interpol._backends.product import ProductOptions, values_shape
 from interpol._engine.capture import is_readable
+from interpol._engine.internals import binding
 from interpol._engine.primitive import Primitive, batch_first, total
 
 _OPTIONS = "ScalarType dtype, int[] bins, bool grouped, SymInt[] size"
@@ -217,12 +219,27 @@ def product_apply(
         return _APPLY(source, image, index, weight, o)
 
 
+@binding.opaque
+def _greatest(source: Tensor, image: Tensor, index: Tensor, o: ProductOptions) -> Tensor | None:
+    """A plain eager call that records no gradient need not know where the maxima are."""
+    if (source.requires_grad and torch.is_grad_enabled()) or binding.needs_dispatcher(
+        (source, image, index)
+    ):
+        return None
+    _ARGMAX.check(source, image, index, o)
+    out = _backends.run("product_greatest", source, image, index, o)
+    return out if out is None else out.nan_to_num_(math.nan, math.inf, _lowest(source.dtype))
+
+
 def product_max(source: Tensor, image: Tensor, index: Tensor, bins: list[int]) -> Tensor:
     """The maximum over each bin's taps: 0 if it has none, and the lowest float if all are NaN."""
     o = ProductOptions(torch.int64, bins, False, bins[:0])
     if torch.jit.is_scripting():
         found = torch.ops.interpol.product_argmax(source.detach(), image, index, *o)
     else:
+        out = None if torch.compiler.is_compiling() else _greatest(source, image, index, o)
+        if out is not None:
+            return out
         found = _ARGMAX(source.detach(), image, index, o)
     # At least float32, for the sums of the backward.
     like = source.new_zeros([1], dtype=real_dtype([source.dtype]))

@@ -184,6 +184,9 @@ class Twin:
     def fuse(self, *operands: Any) -> None:
         """As for the compiled back ends: there is no faster pass."""
 
+    def product_greatest(self, *operands: Any) -> None:
+        """Nor is there a faster way to the maxima than product_argmax."""
+
     def table_apply(self, source: Tensor, index: Tensor, weight: Tensor, o: TableOptions) -> Tensor:
         s = table_shapes(o, source.shape, index.shape, weight.shape)
         if any(n == 0 for n in s.source + s.target + s.table):
