@@ -116,6 +116,28 @@ def test_interpolate(engine, data):
     compare(ours, F.interpolate(image, **options), image)
 
 
+@pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "nearest", "scale_factor": 1.37},
+        {"mode": "nearest-exact", "size": 1_100_003},
+        {"mode": "linear", "scale_factor": 1.37},
+        {"mode": "linear", "size": 1_100_003, "align_corners": True},
+    ],
+    ids=str,
+)
+def test_a_long_signal_gives_what_its_table_would(engine, options, dtype):
+    x = torch.randn(1, 2, 800_000, dtype=dtype, requires_grad=True)
+    resize = engine.wrap(interpol.functional.interpolate)
+    # Channels-last always goes through the table.
+    got, expected = resize(x, **options), resize(x.mT.contiguous().mT, **options)
+    assert got.is_contiguous()
+    assert_close(got, expected)
+    cotangent = torch.randn_like(got)
+    assert_close(*(torch.autograd.grad(out, x, cotangent) for out in (got, expected)))
+
+
 def test_antialiasing_to_one_column(engine):
     image, options = torch.randn(2, 1, 27, 5), {"mode": "bicubic", "antialias": True}
     expected = F.interpolate(image.mT.contiguous(), (1, 6), **options).mT

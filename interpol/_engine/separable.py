@@ -48,7 +48,7 @@ def _pass_order(
 
 
 # A table with more rows than the first is large: only the last is kept, up to the second.
-_SMALL_ROWS, _LARGE_ROWS = 1 << 14, 1 << 20
+_SMALL_ROWS, LARGE_ROWS = 1 << 14, 1 << 20
 
 
 def _run_pass(source: Tensor, fused: Pass, dtype: torch.dtype) -> Tensor:
@@ -176,7 +176,19 @@ def _stretched_weights(x: Tensor, order: int, stretch: float) -> tuple[Tensor, T
 
 def spline_table(x: Tensor, n: int, d: int, o: Options, stretch: float = 1.0) -> SplineTable:
     """The table that pulls at x along axis d, of length n. A stretch above 1 anti-aliases."""
-    size, real = size_tensor(n, torch.int64, x.device), real_dtype([o.dtype])
+    return _spline_table(x, size_tensor(n, torch.int64, x.device), d, o, stretch)
+
+
+def spline_tables(lines: list[Tensor], sizes: list[int], o: Options) -> list[SplineTable]:
+    """The tables of axes that share an order and a bound, for the operators that one takes."""
+    size = [torch.zeros_like(x, dtype=torch.int64) + n for x, n in zip(lines, sizes, strict=True)]
+    table, *rest = _spline_table(torch.cat(lines), torch.cat(size), 0, o, 1.0)
+    parts = [t.split([x.shape[0] for x in lines]) for t in (*table, *rest)]
+    return [SplineTable(Table(*axis[:2]), *axis[2:]) for axis in zip(*parts, strict=True)]
+
+
+def _spline_table(x: Tensor, size: Tensor, d: int, o: Options, stretch: float) -> SplineTable:
+    real = real_dtype([o.dtype])
     if stretch > 1:
         i, weight = _stretched_weights(x, o.order[d], stretch)
         taps, present, negated = fold_taps(i, size, o.bound[d])
@@ -221,7 +233,7 @@ _small_tables, _large_tables = (functools.lru_cache(count)(_build) for count in 
 
 def remembered(build: Callable[..., Any], device: torch.device, rows: int, *args: Any) -> Any:
     """build(device, rows, *args), kept for later calls: a table takes dozens of small operators."""
-    most = _LARGE_ROWS if device.type == "cpu" else _SMALL_ROWS
+    most = LARGE_ROWS if device.type == "cpu" else _SMALL_ROWS
     if torch.compiler.is_compiling() or binding.needs_dispatcher(()) or rows > most:
         return build(device, rows, *args)
     cache = _small_tables if rows <= _SMALL_ROWS else _large_tables

@@ -5,15 +5,18 @@ import math
 import torch
 from torch import Tensor
 
+from interpol._backends import codes
+from interpol._backends.options import Options
 from interpol._backends.tables import TableOptions, narrowed
-from interpol._engine import anchors, sampling, separable, shortcut
+from interpol._engine import anchors, points, sampling, separable, shortcut
 from interpol._engine.anchors import Factor, Shape
 from interpol._engine.arguments import check_shape, check_tensor
+from interpol._engine.capture import is_readable
 from interpol._engine.ragged import ragged
 from interpol._engine.separable import Table
 from interpol._engine.tables import table_apply
 from interpol.functional._grids import Mode
-from interpol.functional._kernels import axis_table
+from interpol.functional._kernels import axis_points, axis_table
 from interpol.resize import resize
 
 
@@ -74,6 +77,21 @@ def _stays(n: int, m: int, factor: float) -> bool:
     return n == m and factor in [0.0, 1.0]
 
 
+def _is_long_signal(input: Tensor, rows: int) -> bool:
+    """Whether a table would be too long to remember, and shared by too few lines to repay it."""
+    if not is_readable(input) or input.dim() != 3 or not input.is_floating_point():
+        return False
+    few = 0 < input.shape[0] * input.shape[1] <= 16 and not _is_channels_last(input)
+    return few and rows > separable.LARGE_ROWS and rows != input.shape[2]
+
+
+def _by_points(input: Tensor, rows: int, factor: float, kernel: str, corners: bool) -> Tensor:
+    x = axis_points(input, rows, factor, kernel, corners)
+    o = Options(input.dtype, [int(kernel == "linear")], [codes.REPLICATE], [])
+    out = points.gather(input.flatten(0, 1), x[:, None], None, None, o)
+    return out.view(*input.shape[:2], rows)
+
+
 def _resample(
     input: Tensor,
     sizes: list[int],
@@ -82,6 +100,10 @@ def _resample(
     corners: bool,
     antialias: bool,
 ) -> Tensor:
+    if not torch.jit.is_scripting():
+        plain = kernel in ("linear", "nearest", "nearest-exact") and not antialias
+        if plain and _is_long_signal(input, sizes[0]):
+            return _by_points(input, sizes[0], factors[0], kernel, corners)
     ndim, last, dtype = len(sizes), _is_channels_last(input), sampling.real_part(input).dtype
     tables: list[Table] = []
     dims: list[int] = []

@@ -67,6 +67,45 @@ def _fixed_point(table: Table, merge: bool) -> Table:
     return Table(taps, ((weight.abs() * unit + 0.5).floor() * weight.sign() / unit).float())
 
 
+def _real(device: torch.device, rows: int, size: int, mode: str, dtype: torch.dtype) -> torch.dtype:
+    """The type of the coordinates."""
+    wide = dtype == torch.float64 and "nearest" not in mode
+    if torch.jit.is_scripting() or not torch.compiler.is_compiling():
+        wide = wide or rows > 1 << 24 or size > 1 << 24  # float32 cannot count that far.
+    wide = wide or (_is_fixed(mode, dtype) and device.type != "mps")
+    return torch.float64 if wide else torch.float32
+
+
+def _is_fixed(mode: str, dtype: torch.dtype) -> bool:
+    return dtype == torch.uint8 and "nearest" not in mode and mode != "area"
+
+
+def _scale(n: Tensor, m: Tensor, factor: float, corners: bool, real: torch.dtype) -> Tensor:
+    if corners:
+        return torch.where(m > 1, (n - 1).to(real) / (m - 1).to(real), 0.0)
+    if factor > 0:
+        return torch.ones([], dtype=real, device=n.device) * (1 / factor)
+    return n.to(real) / m.to(real)
+
+
+def _positions(j: Tensor, scale: Tensor, mode: str, corners: bool) -> Tensor:
+    """Overwrites j, which can be as long as the data. The nearest modes round these down."""
+    if corners or mode == "nearest":
+        return j.mul_(scale)
+    centres = j.add_(0.5).mul_(scale)
+    return centres if mode == "nearest-exact" else centres.sub_(0.5)
+
+
+def axis_points(input: Tensor, rows: int, factor: float, mode: str, corners: bool) -> Tensor:
+    """The coordinates that axis_table samples on the last axis, if `rows` is not its size."""
+    device, size = input.device, input.shape[-1]
+    real = _real(device, rows, size, mode, input.dtype)
+    n, m = size_tensor(size, torch.int64, device), size_tensor(rows, torch.int64, device)
+    j = torch.arange(rows, dtype=real, device=device)
+    x = _positions(j, _scale(n, m, factor, corners, real), mode, corners)
+    return x.floor_() if "nearest" in mode else x
+
+
 def axis_table(
     device: torch.device,
     rows: int,
@@ -78,28 +117,18 @@ def axis_table(
     dtype: torch.dtype,
 ) -> Table:
     """Resizes `size` samples to `rows`. A factor of 0 stands for rows / size."""
-    nearest = mode == "nearest" or mode == "nearest-exact"
-    fixed = dtype == torch.uint8 and not nearest and mode != "area"
-    wide = dtype == torch.float64 and not nearest
-    if torch.jit.is_scripting() or not torch.compiler.is_compiling():
-        wide = wide or rows > 1 << 24 or size > 1 << 24  # float32 cannot count that far.
-    real = torch.float64 if wide or (fixed and device.type != "mps") else torch.float32
+    real = _real(device, rows, size, mode, dtype)
     n, m = size_tensor(size, torch.int64, device), size_tensor(rows, torch.int64, device)
     j = torch.arange(rows, device=device)
     if mode == "area":
         return _area(j, n, m, (size + rows - 2) // rows + 1, real)
 
-    if corners:
-        scale = torch.where(m > 1, (n - 1).to(real) / (m - 1).to(real), 0.0)
-    elif factor > 0:
-        scale = torch.ones([], dtype=real, device=device) * (1 / factor)
-    else:
-        scale = n.to(real) / m.to(real)
+    scale = _scale(n, m, factor, corners, real)
     if antialias or mode == "linear":
         scale = torch.where(n == m, 1.0, scale)  # Torch leaves such an axis alone.
     j = j.to(real)
-    if nearest:
-        i = ((j if mode == "nearest" else j + 0.5) * scale).long().unsqueeze(-1)
+    if "nearest" in mode:
+        i = _positions(j, scale, mode, False).long().unsqueeze(-1)
         weight = torch.ones_like(
             i, dtype=torch.float64 if dtype == torch.float64 else torch.float32
         )
@@ -111,6 +140,6 @@ def axis_table(
         taps = math.floor(2 * _radius(mode) * max(ratio, 1.0)) + 1
         table = _antialiased(j, n.to(real), scale, mode, taps)
     else:
-        table = _interpolated(scale * j if corners else scale * (j + 0.5) - 0.5, n - 1, mode)
-    table = _fixed_point(table, not antialias) if fixed else table
+        table = _interpolated(_positions(j, scale, mode, corners), n - 1, mode)
+    table = _fixed_point(table, not antialias) if _is_fixed(mode, dtype) else table
     return Table(table.taps.contiguous(), table.weight.contiguous())

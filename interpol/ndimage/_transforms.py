@@ -99,10 +99,7 @@ def _along_axes(coordinates: list[Tensor]) -> Callable[[Spline], Tensor]:
         if _suits_points(coordinates, o.order[0]):
             grid = torch.stack(torch.meshgrid(coordinates, indexing="ij")) + origin
             return points.gather(image, grid.movedim(0, -1), None, None, o)
-        axes = [
-            separable.spline_table(x + origin, image.shape[1 + d], d, o)
-            for d, x in enumerate(coordinates)
-        ]
+        axes = separable.spline_tables([x + origin for x in coordinates], list(image.shape[1:]), o)
         return separable.pull_axes(image, axes, o)
 
     return sample

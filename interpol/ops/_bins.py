@@ -18,6 +18,7 @@ from interpol._backends.taps import tap_weights
 from interpol._engine.arguments import as_float
 from interpol._engine.capture import is_readable
 from interpol._engine.product import product_apply
+from interpol._engine.separable import remembered
 
 
 class Corners(NamedTuple):
@@ -33,7 +34,7 @@ def corners(rois: Tensor, scale: float) -> Corners:
         raise ValueError(f"spatial_scale must be finite, got {scale}")
     scaled = rois[:, 1:].t() * scale
     image = rois[:, 0].detach()
-    if _is_tame(scaled) and _is_tame(image):
+    if _is_tame(rois, 1e18 / max(abs(scale), 1.0)):
         image = image.long()
     else:
         finite = scaled.isfinite().all(0) & ~image.isnan()
@@ -45,23 +46,42 @@ def corners(rois: Tensor, scale: float) -> Corners:
     return Corners(image, low, high)
 
 
-def _is_tame(values: Tensor) -> bool:
+def _is_tame(values: Tensor, limit: float) -> bool:
     """Whether a look, where that is free, shows that they need no screening."""
     if torch.jit.is_scripting() or not is_readable(values):
         return False
-    return values.numel() > 0 and float(values.detach().abs().max()) < 1e18
+    return values.numel() > 0 and float(values.detach().abs().max()) + 1 < limit
 
 
-def _per_axis(sizes: list[int], like: Tensor) -> Tensor:
-    """(D, 1, 1, 1), made on the device, and following symbolic and traced sizes."""
-    if not torch.jit.is_scripting() and is_readable(like):
-        return torch.tensor(sizes, dtype=like.dtype, device=like.device).view(-1, 1, 1, 1)
-    zero = torch.zeros([1, 1, 1], dtype=torch.int64, device=like.device)
-    return torch.stack([zero + n for n in sizes]).to(like.dtype)
+class _Frame(NamedTuple):
+    size: Tensor  # (D, 1, 1, 1)
+    last: Tensor
+    bins: Tensor
+    edges: Tensor  # (max(bins) + 1, 1, 1) counting from 0
+    starts: Tensor  # all but the last of them
 
 
-def _steps(count: int, like: Tensor) -> Tensor:
-    return torch.arange(count, dtype=like.dtype, device=like.device)[:, None]
+def _build_frame(
+    device: torch.device, rows: int, sizes: list[int], bins: list[int], dtype: torch.dtype
+) -> _Frame:
+    """Made on the device, and following symbolic and traced sizes."""
+    zero = torch.zeros([1, 1, 1], dtype=torch.int64, device=device)
+    size, count = [torch.stack([zero + n for n in ns]).to(dtype) for ns in (sizes, bins)]
+    edges = torch.arange(rows + 1, dtype=dtype, device=device)[:, None, None]
+    return _Frame(size, size - 1, count, edges, edges[:-1])
+
+
+def _frame(sizes: list[int], bins: list[int], like: Tensor) -> _Frame:
+    if torch.jit.is_scripting():
+        return _build_frame(like.device, max(bins), sizes, bins, like.dtype)
+    else:
+        args = tuple(sizes), tuple(bins), like.dtype
+        frame: _Frame = remembered(_build_frame, like.device, max(bins), *args)
+        return frame
+
+
+def _steps(count: int, like: Tensor, first: int = 0) -> Tensor:
+    return torch.arange(first, first + count, dtype=like.dtype, device=like.device)[:, None]
 
 
 def _at_most(counts: Tensor, sizes: list[int], spare: int) -> int:
@@ -85,14 +105,15 @@ def _longest(sizes: list[int]) -> int:
     return longest
 
 
-def _spline_taps(x: Tensor, size: Tensor, order: int, width: int) -> tuple[Tensor, Tensor]:
+def _spline_taps(x: Tensor, last: Tensor, order: int, width: int) -> tuple[Tensor, Tensor]:
     """Indices and weights (width, *x.shape). Taps beyond the map repeat its edge."""
     centre = x.round() if order == 0 else x.floor() if order % 2 == 1 else (x + 0.5).floor()
     centre = centre.detach()
     t = x - centre if order % 2 == 1 else x - centre + 0.5
     weight = tap_weights(t, order, 0) if order > 0 else (0 * t + 1)[None]
-    steps = _steps(order + 1, x)[..., None, None, None] - order // 2
-    index = torch.minimum((centre + steps).clamp(min=0), size - 1)
+    steps = _steps(order + 1, x, -(order // 2)).view(-1, 1, 1, 1, 1)
+    index = centre + steps
+    index = torch.minimum(index.clamp(min=0) if order > 1 else index, last)
     if width > order + 1:
         padding = [0] * 9 + [width - order - 1]
         return torch.constant_pad_nd(index, padding, -1), torch.constant_pad_nd(weight, padding)
@@ -108,8 +129,9 @@ def sampled(
             raise TypeError(f"sampling_ratio must be an integer, got {ratio}")
     start = box.low - 0.5 if aligned else box.low
     length = (box.high - 0.5) - start if aligned else (box.high - start).clamp(min=1)
-    size, step = _per_axis(sizes, start), length / _per_axis(bins, start)
-    start = start + _steps(max(bins), start)[:, None] * step
+    frame = _frame(sizes, bins, start)
+    step = length / frame.bins
+    start = start + frame.starts * step
     if ratio > 0:
         count = start.new_full([1, 1, 1, 1], ratio)
         sample = _steps(ratio, start)
@@ -122,16 +144,16 @@ def sampled(
         sample = skipped.floor().clamp(min=0) + _steps(_at_most(needed, sizes, 5), start)
         wanted = sample < needed
     x = start + (sample + 0.5) * step / count
-    inside = (x >= -1) & (x <= size)
+    inside = (x >= -1) & (x <= frame.size)
     if wanted is not None:
         inside = inside & wanted
-    x = torch.minimum(x.clamp(min=0), size - 1)
+    x = torch.minimum(x.clamp(min=0), frame.last)
 
     width = max(orders) + 1
     if min(orders) + 1 == width:
-        index, weight = _spline_taps(x, size, orders[0], width)
+        index, weight = _spline_taps(x, frame.last, orders[0], width)
     else:
-        axes = [_spline_taps(x[d : d + 1], size[d], p, width) for d, p in enumerate(orders)]
+        axes = [_spline_taps(x[d : d + 1], frame.last[d], p, width) for d, p in enumerate(orders)]
         index, weight = torch.cat([a[0] for a in axes], 1), torch.cat([a[1] for a in axes], 1)
     index = torch.where(inside, index, -1.0).long().transpose(0, 4)
     # Not `transpose`: TorchScript would fuse it with the stack before it, and lose tangents.
@@ -147,10 +169,9 @@ def rounded(x: Tensor) -> Tensor:
 
 def covered(box: Corners, sizes: list[int], bins: list[int], inclusive: bool) -> Tensor:
     """The pixels of each bin, (K, D, bins, taps). Only an inclusive box reaches the last ones."""
-    start, extra = rounded(box.low), int(inclusive)
-    step = (rounded(box.high) - start + extra).clamp(min=1) / _per_axis(bins, start)
-    edges = _steps(max(bins) + 1, start)[:, None] * step
-    limit = _per_axis(sizes, start) - (1 - extra)
+    start, frame = rounded(box.low), _frame(sizes, bins, box.low)
+    length, limit = rounded(box.high) - start, frame.size if inclusive else frame.last
+    edges = frame.edges * ((length + 1 if inclusive else length).clamp(min=1) / frame.bins)
     first = torch.minimum((edges[:, :-1].floor() + start).clamp(min=0), limit)
     end = torch.minimum((edges[:, 1:].ceil() + start).clamp(min=0), limit)
     index = first + _steps(_at_most(end - first, sizes, 0), start)

@@ -281,6 +281,23 @@ def test_roi_pool_skips_nan(engine, peer, channels):
     )
 
 
+@pytest.mark.parametrize("dtype", [F32, F64, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("sizes", [(9, 13), (4, 5, 6)], ids=str)
+def test_roi_pool_is_the_same_without_a_gradient(engine, dtype, sizes):
+    kinds = torch.tensor([math.nan, -math.inf, math.inf, -0.0, 0, -1, -2, -1e300], dtype=F64)
+    odds = torch.tensor([20, 20, 0.1, 1, 1, 1, 1, 1]).expand(2 * 37 * math.prod(sizes), -1)
+    x = kinds[odds.multinomial(1)].to(dtype).view(2, 37, *sizes)
+    for count, image in itertools.product(
+        [2, 40], [x, x[:, :3], x.movedim(1, -1).contiguous().movedim(-1, 1)]
+    ):
+        rois = random_rois(count, 2, sizes, F32)
+        rois[0, 1] = math.nan
+        got = engine.wrap(roi_pool)(image, rois, 3)
+        expected = with_gradient(engine.wrap(roi_pool), image, rois, 3)[0]
+        assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+        assert torch.equal(got[1:].signbit(), expected[1:].signbit())
+
+
 @each_function
 def test_nothing_to_pool(engine, f):
     channels, one = 2 if f.__name__.startswith("ps") else 8, torch.tensor([[0.0, 1, 1, 4, 4]])
