@@ -40,7 +40,7 @@ def draw_orders() -> None:
 def draw_speed() -> None:
     """The rows of the page's table that have a goal."""
     lines = (HERE / "speed.md").read_text(encoding="utf-8").splitlines()
-    cells = [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in lines]
+    cells = [[cell.strip() for cell in line.replace("*", "").split("|")[1:-1]] for line in lines]
     rows = [row for row in cells if row and row[-1].isdigit()]
     names = [f"{row[0].split(':')[0]} ({row[1]})".replace("`", "") for row in rows]
     ratio, bar, goal = ([float(row[i].split()[0]) for row in rows] for i in (-3, -2, -1))
@@ -49,8 +49,7 @@ def draw_speed() -> None:
     axes.barh(names, ratio, color="#9cc3e4", log=True, label="measured")
     axes.plot(bar, names, "|", color="#b2182b", markersize=14, markeredgewidth=2, label="bar")
     axes.plot(goal, names, "k.", label="goal")
-    for y, (value, wanted) in enumerate(zip(ratio, goal, strict=True)):
-        axes.text(1.1 * max(value, wanted), y, f"{value:g}", verticalalignment="center")
+    axes.secondary_yaxis("right").set_ticks(range(len(rows)), [row[-3] for row in rows])
     ticks = [1, 3, 10, 30, 100, 300]
     axes.set_xticks(ticks, map(str, ticks))
     axes.set(xlim=(0.9, 600), ylim=(len(rows) - 0.4, -0.6), xlabel="times as fast as the peer")
