@@ -1,5 +1,6 @@
 """interpol.functional against torch.nn.functional."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -136,6 +137,15 @@ def test_a_long_signal_gives_what_its_table_would(engine, options, dtype):
     assert_close(got, expected)
     cotangent = torch.randn_like(got)
     assert_close(*(torch.autograd.grad(out, x, cotangent) for out in (got, expected)))
+
+
+@pytest.mark.parametrize("rows", [850_001, 1_100_003])
+def test_a_long_float64_signal_matches_numpy(engine, rows):
+    x = torch.randn(1, 1, 500_000, dtype=f64)
+    at = (np.arange(rows) + 0.5) * (x.numel() / rows) - 0.5
+    expected = torch.from_numpy(np.interp(at, np.arange(x.numel()), x[0, 0]))
+    got = engine.wrap(interpol.functional.interpolate)(x, rows, mode="linear")
+    assert_close(got[0, 0], expected, rtol=0, atol=1e-9)
 
 
 def test_antialiasing_to_one_column(engine):
