@@ -139,6 +139,17 @@ def test_a_long_signal_gives_what_its_table_would(engine, options, dtype):
     assert_close(*(torch.autograd.grad(out, x, cotangent) for out in (got, expected)))
 
 
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+@pytest.mark.parametrize("wild", [torch.nan, torch.inf])
+@pytest.mark.parametrize("factor", [2, 3, 0.5])
+def test_a_long_signal_spreads_nan_as_its_table_would(engine, mode, wild, factor):
+    x = torch.randn(1, 5, 40_000)
+    x[0, range(5), [0, 1, 777, -2, -1]] = wild
+    resize = engine.wrap(interpol.functional.interpolate)
+    got, expected = (resize(t, None, factor, mode) for t in (x, x.mT.contiguous().mT))
+    assert_close(got, expected, equal_nan=True)
+
+
 @pytest.mark.parametrize("rows", [850_001, 1_100_003])
 def test_a_long_float64_signal_matches_numpy(engine, rows):
     x = torch.randn(1, 1, 500_000, dtype=f64)

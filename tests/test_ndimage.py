@@ -261,4 +261,5 @@ def test_small_and_large_images_shift_alike():
         lost = interpol.ndimage.shift(image, [float("nan"), 1e6], order=1, cval=7)
         moved = interpol.ndimage.shift(image, [0.7, 0], order=1, cval=7)
         results.append((by.grad[0], lost[:, 0], moved[:, 0]))
+    # The gradient is a float32 sum over the width.
     torch.testing.assert_close(*results, rtol=1e-4, atol=0, equal_nan=True)

@@ -48,7 +48,7 @@ def _pass_order(
 
 
 # A table with more rows than the first is large: only the last is kept, up to the second.
-_SMALL_ROWS, LARGE_ROWS = 1 << 14, 1 << 20
+SMALL_ROWS, _LARGE_ROWS = 1 << 14, 1 << 20
 
 
 def _run_pass(source: Tensor, fused: Pass, dtype: torch.dtype) -> Tensor:
@@ -56,7 +56,7 @@ def _run_pass(source: Tensor, fused: Pass, dtype: torch.dtype) -> Tensor:
     fused.into(source, out)
     if (record := launches.get()) is not None:
         # A remembered launch keeps its tables alive.
-        small = sum(table.numel() for table in fused.tables) <= _SMALL_ROWS
+        small = sum(table.numel() for table in fused.tables) <= SMALL_ROWS
         again = (lambda x, _, out: fused.into(x, out)) if small else None
         record.append(Launch((source, source), out, again))
     return out
@@ -233,10 +233,10 @@ _small_tables, _large_tables = (functools.lru_cache(count)(_build) for count in 
 
 def remembered(build: Callable[..., Any], device: torch.device, rows: int, *args: Any) -> Any:
     """build(device, rows, *args), kept for later calls: a table takes dozens of small operators."""
-    most = LARGE_ROWS if device.type == "cpu" else _SMALL_ROWS
+    most = _LARGE_ROWS if device.type == "cpu" else SMALL_ROWS
     if torch.compiler.is_compiling() or binding.needs_dispatcher(()) or rows > most:
         return build(device, rows, *args)
-    cache = _small_tables if rows <= _SMALL_ROWS else _large_tables
+    cache = _small_tables if rows <= SMALL_ROWS else _large_tables
     if device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
         # Another stream could read the table before this one has made it.
         return cache(build, torch.cuda.current_stream(device), device, rows, *args)

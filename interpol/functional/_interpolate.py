@@ -78,11 +78,11 @@ def _stays(n: int, m: int, factor: float) -> bool:
 
 
 def _is_long_signal(input: Tensor, rows: int) -> bool:
-    """Whether a table would be too long to remember, and shared by too few lines to repay it."""
-    if not is_readable(input) or input.dim() != 3 or not input.is_floating_point():
+    """Whether a table would be long, and shared by too few lines to repay building it."""
+    if input.dim() != 3 or not is_readable(input) or not input.is_floating_point():
         return False
     few = 0 < input.shape[0] * input.shape[1] <= 16 and not _is_channels_last(input)
-    return few and rows > separable.LARGE_ROWS and rows != input.shape[2]
+    return few and rows > separable.SMALL_ROWS and rows != input.shape[2]
 
 
 def _by_points(input: Tensor, rows: int, factor: float, kernel: str, corners: bool) -> Tensor:

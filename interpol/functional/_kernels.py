@@ -103,7 +103,7 @@ def axis_points(input: Tensor, rows: int, factor: float, mode: str, corners: boo
     n, m = size_tensor(size, torch.int64, device), size_tensor(rows, torch.int64, device)
     j = torch.arange(rows, dtype=real, device=device)
     x = _positions(j, _scale(n, m, factor, corners, real), mode, corners)
-    return x.floor_() if "nearest" in mode else x
+    return x.floor_() if "nearest" in mode else x.clamp_(min=0)
 
 
 def axis_table(

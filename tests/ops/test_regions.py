@@ -287,9 +287,7 @@ def test_roi_pool_is_the_same_without_a_gradient(engine, dtype, sizes):
     kinds = torch.tensor([math.nan, -math.inf, math.inf, -0.0, 0, -1, -2, -1e300], dtype=F64)
     odds = torch.tensor([20, 20, 0.1, 1, 1, 1, 1, 1]).expand(2 * 37 * math.prod(sizes), -1)
     x = kinds[odds.multinomial(1)].to(dtype).view(2, 37, *sizes)
-    for count, image in itertools.product(
-        [2, 40], [x, x[:, :3], x.movedim(1, -1).contiguous().movedim(-1, 1)]
-    ):
+    for count, image in itertools.product([2, 40], [x, x[:, :3], LAYOUTS["channels-last"](x)]):
         rois = random_rois(count, 2, sizes, F32)
         rois[0, 1] = math.nan
         got = engine.wrap(roi_pool)(image, rois, 3)
