@@ -1,0 +1,20 @@
+"""A tiled run that an earlier release left half finished goes on."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from interpol import tiled
+from tests.stored import write
+
+FOLDER = Path(__file__).with_name("format1")
+
+
+def test_a_run_from_memory_resumes(tmp_path):
+    path = shutil.copytree(FOLDER / "from_memory.zarr", tmp_path / "out.zarr")
+    before = (path / "c/0/0").stat().st_mtime_ns
+    out = tiled.to_zarr(write.tiled_call(write.tiled_source()), path, workers=1)
+    np.testing.assert_allclose(out[:], np.load(FOLDER / "tiled.npy"), atol=1e-4)
+    assert out.attrs["interpol"]["finished"]
+    assert (path / "c/0/0").stat().st_mtime_ns == before
