@@ -1,6 +1,7 @@
 """The `interpol` command."""
 
 import argparse
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import interpol
 from interpol.cli import _info, _points, _register, _resample, _warp
+from interpol.io._files import Stopped, stoppable
 
 __all__ = ["main"]
 
@@ -46,7 +48,7 @@ def _notice(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command with these arguments, or the process's, and returns its exit status."""
     args = _parser().parse_args(argv)
-    with warnings.catch_warnings():
+    with stoppable(), warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = _notice
         try:
@@ -59,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 raise
             _say("error", "out of memory")
             return 1
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as error:
             _say("error", "interrupted")
-            return 130
+            return 128 + (error.args[0] if isinstance(error, Stopped) else signal.SIGINT)
     return 0

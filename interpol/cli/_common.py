@@ -1,20 +1,27 @@
 """The arguments and checks that commands share."""
 
 import argparse
+import contextlib
 import functools
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from interpol import io
-from interpol.io._files import MAX_BYTES, extension
+from interpol.io._files import MAX_BYTES, check_size, extension
 from interpol.io._image import lifted
 from interpol.io._writing import obstacle
 from interpol.splines import InterpolationType
 
 _UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
+# The names of an array's last axes.
+_AXES = "zyx"
+
+PerAxis = list[Any] | dict[str, Any]
 
 
 def size(text: str) -> int:
@@ -23,6 +30,48 @@ def size(text: str) -> int:
     if not match:
         raise argparse.ArgumentTypeError(f"expected a size such as 500M or 8G, got {text!r}")
     return int(float(match[1]) * 2 ** _UNITS[match[2]])
+
+
+def per_axis(kind: Callable[[str], Any]) -> Callable[[str], PerAxis]:
+    """The type of an option that takes `z=2,y=0.5,x=0.5`, or numbers with no names."""
+
+    def parse(text: str) -> PerAxis:
+        parts = re.sub(r"\s*=\s*", "=", text.lower()).replace(",", " ").split()
+        with contextlib.suppress(ValueError):
+            if parts and "=" not in text:
+                return [kind(part) for part in parts]
+            named = {name: kind(value) for name, value in (part.split("=") for part in parts)}
+            if parts and len(named) == len(parts) and set(named) <= set(_AXES):
+                return named
+        example = "z=20,y=256,x=256" if kind is not float else "z=2,y=0.5,x=0.5"
+        raise argparse.ArgumentTypeError(f"expected one number, or such as {example}, got {text!r}")
+
+    return parse
+
+
+def in_array_order(value: PerAxis, default: Iterable[Any], option: str) -> list[Any]:
+    """Named values as a list, z first, with `default` for the other axes. A list is unchanged."""
+    if isinstance(value, list):
+        return value
+    values = dict(_named(default))
+    for name in value.keys() - values.keys():
+        raise ValueError(f"{option}: this image is {len(values)}-d, and has no axis {name}")
+    return list((values | value).values())
+
+
+def _named(values: Iterable[Any]) -> Iterable[tuple[str, Any]]:
+    values = list(values)
+    return zip(("?" * len(values) + _AXES)[-len(values) :], values, strict=True)
+
+
+def by_name(values: Iterable[float]) -> str:
+    """Values in the array's order, as the options take them."""
+    return ",".join(f"{name}={value:.7g}" for name, value in _named(values))
+
+
+def announce(path: Path, geometry: io.Geometry) -> None:
+    spacing = by_name(geometry.spacing), "pixels" if geometry.file_unit == "pixel" else "mm"
+    print(f"Wrote {path}: size {by_name(geometry.shape)}, spacing", *spacing)
 
 
 def order(text: str) -> int:
@@ -110,3 +159,23 @@ def check_overlap(image: io.Image, geometry: io.Geometry, transform: io.Transfor
         if io.resample(everywhere, target, transform, 0, labels=True).data.any():
             return
     raise ValueError("no overlap: the image lies wholly outside the output's field of view")
+
+
+def write_resampled(
+    image: io.Image,
+    geometry: io.Geometry,
+    transform: io.Transform | Sequence[io.Transform] | None,
+    args: argparse.Namespace,
+    antialias: bool = False,
+) -> None:
+    first = transform[0] if isinstance(transform, Sequence) else transform
+    check_overlap(image, geometry, first)
+    options = args.interpolation, args.labels, args.fill, antialias
+    io.write_image(io.resample(image, geometry, transform, *options), args.output)
+    announce(args.output, geometry)
+
+
+def check_output(image: io.Image, geometry: io.Geometry, args: argparse.Namespace) -> None:
+    check_writable(args.output, geometry, image)
+    claimed = math.prod(geometry.shape) * image.channels * image.data.element_size()
+    check_size(args.output, claimed, args.max_size)

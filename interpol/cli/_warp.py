@@ -1,12 +1,10 @@
 """Apply a transform to an image or a label map."""
 
 import argparse
-import math
 from pathlib import Path
 
 from interpol import io
 from interpol.cli import _common, _tiled
-from interpol.io._files import check_size
 from interpol.io._transform import ControlGrid
 
 
@@ -29,24 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _tiled.add_arguments(parser)
 
 
-def write_resampled(
-    image: io.Image,
-    geometry: io.Geometry,
-    transform: io.Transform | None,
-    args: argparse.Namespace,
-    antialias: bool = False,
-) -> None:
-    _common.check_overlap(image, geometry, transform)
-    options = args.interpolation, args.labels, args.fill, antialias
-    io.write_image(io.resample(image, geometry, transform, *options), args.output)
-
-
-def check_output(image: io.Image, geometry: io.Geometry, args: argparse.Namespace) -> None:
-    _common.check_writable(args.output, geometry, image)
-    claimed = math.prod(geometry.shape) * image.channels * image.data.element_size()
-    check_size(args.output, claimed, args.max_size)
-
-
 def run(args: argparse.Namespace) -> None:
     if _tiled.handles(args):
         _tiled.run(args)
@@ -60,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("--invert needs --reference, the moving image, for a displacement field")
     elif transform.fields and not isinstance(transform.fields[0], ControlGrid):
         geometry = transform.fields[0].geometry
-    check_output(image, geometry, args)
+    _common.check_output(image, geometry, args)
     if args.invert:
         transform = transform.inverse(_common.lifted(geometry, transform.ndim))
-    write_resampled(image, geometry, transform, args)
+    _common.write_resampled(image, geometry, transform, args)

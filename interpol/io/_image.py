@@ -1,6 +1,9 @@
 """An array of voxels, and its place in physical space."""
 
+import copy
+import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 Array = NDArray[np.floating[Any]]
+
+AXES = ("time", "channel", "colour", "vector")
+_DETAILS = ("time_step", "palette", "lookup", "profile")
 
 
 def as_tensor(data: Any) -> Tensor:
@@ -70,6 +76,13 @@ class Geometry:
     array([11., 22.])
     """
 
+    #: NIfTI's code for the space: 1 scanner, 2 aligned, 3 Talairach, 4 MNI, 5 another template.
+    space: int | None = None
+    #: The unit that the file stated, or "pixel" if it gave no size. Lengths here are millimetres.
+    file_unit: str | None = None
+    #: The spacing that a print resolution implies, for a picture that is in pixels.
+    print_spacing: tuple[float, ...] | None = None
+
     def __init__(
         self,
         shape: Any,
@@ -101,6 +114,12 @@ class Geometry:
         """From the matrix that maps ``(*index, 1)`` to physical space."""
         full = as_matrix(matrix)
         return cls(shape, None, full[:-1, -1], full[:-1, :-1])
+
+    def tagged(self, space: int | None = None, file_unit: str | None = None) -> "Geometry":
+        """A copy with this ``space`` and ``file_unit``."""
+        result = copy.copy(self)
+        result.space, result.file_unit = space, file_unit
+        return result
 
     @property
     def ndim(self) -> int:
@@ -138,7 +157,8 @@ class Geometry:
         else:
             step = np.divide(self.shape, shape)
         first = (np.subtract(self.shape, 1) - step * np.subtract(shape, 1)) / 2
-        return Geometry(shape, self.spacing * step, self.to_physical(first), self.direction)
+        result = Geometry(shape, self.spacing * step, self.to_physical(first), self.direction)
+        return result.tagged(self.space, self.file_unit)
 
     def __eq__(self, other: object) -> bool:
         """Equal up to the rounding of a file's header."""
@@ -156,17 +176,59 @@ class Geometry:
 
 
 class Image:
-    """A tensor ``(*shape)``, or ``(C, *shape)`` with channels, and its `Geometry`."""
+    """A tensor ``(*leading, *shape)``, its `Geometry`, and what its leading axes mean.
 
-    def __init__(self, data: Any, geometry: Geometry | None = None) -> None:
+    Args:
+        geometry: by default, unit voxels along every axis after those that ``axes`` names.
+        axes: for each leading axis, "time", "channel", "colour", "vector" or None if unknown.
+            Time comes first, and there is at most one other. "colour" is grey and alpha, RGB or
+            RGBA, by its length. Without ``axes``, the data may have one leading axis.
+        time_step: the seconds between time points.
+        palette: ``(N, 3 or 4)`` uint8 colours. The data are indices into it.
+        lookup: a table like ``palette`` that only says how to show intensities.
+        profile: an ICC colour profile.
+
+    >>> Image(torch.zeros(5, 4, 6), axes=("time",), time_step=2.5).shape
+    (4, 6)
+    """
+
+    time_step: float | None = None
+    palette: NDArray[np.uint8] | None = None
+    lookup: NDArray[np.uint8] | None = None
+    profile: bytes | None = None
+    _axes: tuple[str | None, ...] | None = None
+
+    def __init__(
+        self,
+        data: Any,
+        geometry: Geometry | None = None,
+        axes: Sequence[str | None] | None = None,
+        *,
+        time_step: float | None = None,
+        palette: ArrayLike | None = None,
+        lookup: ArrayLike | None = None,
+        profile: bytes | None = None,
+    ) -> None:
         self.data = as_tensor(data)
-        self.geometry = Geometry(self.data.shape) if geometry is None else geometry
-        shape = self.geometry.shape
-        if shape not in (tuple(self.data.shape), tuple(self.data.shape[1:])):
+        self._axes = None if axes is None else (axes,) if isinstance(axes, str) else tuple(axes)
+        named = len(self._axes or ())
+        self.geometry = Geometry(self.data.shape[named:]) if geometry is None else geometry
+        if self.shape not in [self.data.shape[n:] for n in ((0, 1) if axes is None else (named,))]:
+            wanted = ", or that after a channel axis" if axes is None else f" after {self._axes}"
             raise ValueError(
-                f"Image: data must be {shape}, or that after a channel axis, "
-                f"got shape {tuple(self.data.shape)}"
+                f"Image: data must be {self.shape}{wanted}, got shape {tuple(self.data.shape)}"
             )
+        others = self.axes[self.axes[:1] == ("time",) :]
+        if len(others) > 1 or not set(others) <= {*AXES[1:], None}:
+            raise ValueError(
+                f"Image: axes must be 'time', one of {AXES[1:]}, or both in that order, got {axes}"
+            )
+        if others == ("colour",) and self.components not in (2, 3, 4):
+            raise ValueError(f"Image: a colour axis has length 2, 3 or 4, got {self.components}")
+        if time_step is not None and not 0 < time_step < math.inf:
+            raise ValueError(f"Image: time_step must be positive seconds, got {time_step}")
+        self.time_step, self.profile = None if time_step is None else float(time_step), profile
+        self.palette, self.lookup = _colour_table(palette), _colour_table(lookup)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -174,11 +236,53 @@ class Image:
         return self.geometry.shape
 
     @property
+    def axes(self) -> tuple[str | None, ...]:
+        """What each leading axis means."""
+        return self._axes or (None,) * (self.data.dim() - self.geometry.ndim)
+
+    @property
     def channels(self) -> int:
-        return int(self.data.shape[0]) if self.data.dim() > self.geometry.ndim else 1
+        """The number of values at each voxel, over all leading axes."""
+        return math.prod(self.data.shape[: -self.geometry.ndim])
+
+    @property
+    def components(self) -> int:
+        """The number of values at each voxel of one time point."""
+        return math.prod(self.data.shape["time" in self.axes : -self.geometry.ndim])
+
+    @property
+    def has_alpha(self) -> bool:
+        """Whether the last component is the opacity."""
+        return "colour" in self.axes and self.components in (2, 4)
+
+    def with_data(self, data: Any, geometry: Geometry | None = None) -> "Image":
+        """Other values with the same leading axes, and the same meaning."""
+        details = {name: getattr(self, name) for name in _DETAILS}
+        return Image(data, geometry or self.geometry, self.axes, **details)
+
+    def in_colour(self) -> "Image":
+        """The colours that the indices of a palette image stand for. Another image is unchanged."""
+        if self.palette is None:
+            return self
+        colours = torch.tensor(self.palette, device=self.data.device)[self.data.int()]
+        data, axes = colours.movedim(-1, len(self.axes)), (*self.axes, "colour")
+        return Image(data, self.geometry, axes, time_step=self.time_step, profile=self.profile)
 
     def __repr__(self) -> str:
-        return f"Image({self.data.dtype}, channels={self.channels}, {self.geometry})"
+        axes = f"axes={self.axes}, " if any(self.axes) else ""
+        return f"Image({self.data.dtype}, {axes}channels={self.channels}, {self.geometry})"
+
+
+def _colour_table(table: ArrayLike | None) -> NDArray[np.uint8] | None:
+    if table is None:
+        return None
+    given = np.asarray(table)
+    if given.shape[1:] not in ((3,), (4,)) or (given != given.astype(np.uint8)).any():
+        raise ValueError(
+            f"Image: a table of colours must be (N, 3 or 4) whole numbers from 0 to 255, "
+            f"got shape {given.shape} of {given.dtype}"
+        )
+    return given.astype(np.uint8)
 
 
 def lifted(geometry: Geometry, ndim: int) -> Geometry:
@@ -187,7 +291,8 @@ def lifted(geometry: Geometry, ndim: int) -> Geometry:
         return geometry
     matrix = np.zeros((3, 4))
     matrix[:2, 1:], matrix[2, 0] = geometry.matrix[:2], 1
-    return Geometry.from_matrix((1, *geometry.shape), matrix)
+    result = Geometry.from_matrix((1, *geometry.shape), matrix)
+    return result.tagged(geometry.space, geometry.file_unit)
 
 
 def is_sheared(geometry: Geometry) -> bool:

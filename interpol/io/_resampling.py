@@ -1,18 +1,26 @@
 """Resamples an image onto a geometry."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from interpol._backends import codes
-from interpol._backends.options import Options
 from interpol._custom import apply_tables
 from interpol._engine import sampling
 from interpol._engine.arguments import per_axis
-from interpol.io._image import Geometry, Image, lifted
+from interpol.io._image import Array, Geometry, Image, lifted
+from interpol.io._placing import placed
 from interpol.io._transform import Transform, voxel_options
+from interpol.io._values import around_missing, as_labels, check_fill, to_type
+
+# Takes (C, *source) and a fill to (C, *target), of the same type. Integers vote.
+Pull = Callable[[Tensor, float], Tensor]
+
+# Beyond this many voxels, a float32 coordinate is off by more than 1e-4 after a few operations.
+_LONG_AXIS = 512
 
 
 def blur(data: Tensor, sigmas: list[float]) -> Tensor:
@@ -27,90 +35,142 @@ def blur(data: Tensor, sigmas: list[float]) -> Tensor:
     return apply_tables(data, indices, weights)
 
 
-def _to_type(values: Tensor, dtype: torch.dtype) -> Tensor:
-    if dtype.is_floating_point:
-        return values.to(dtype)
-    if dtype == torch.bool:
-        return values >= 0.5
-    info = torch.iinfo(dtype)
-    # The largest 64-bit integers round up as floats, and would wrap.
-    top = info.max if info.bits < 64 else math.nextafter(info.max, 0)
-    return values.round().clamp_(float(info.min), float(top)).to(dtype)
+def sigmas_of(matrix: Array) -> list[float]:
+    """The blur along each axis of the source that keeps a homogeneous voxel map from aliasing."""
+    steps = np.linalg.norm(matrix[:-1, :-1], axis=1)
+    return [0.5 * math.sqrt(step * step - 1) if step > 1.01 else 0.0 for step in steps]
 
 
-def check_fill(fill: float, dtype: torch.dtype) -> None:
-    if not dtype.is_floating_point:
-        info = None if dtype == torch.bool else torch.iinfo(dtype)
-        low, high = (info.min, info.max) if info else (0, 1)
-        if not low <= fill <= high or fill != int(fill):
-            raise ValueError(f"fill must be a whole number from {low} to {high}, got {fill}")
-
-
-def _pull(data: Tensor, coords: Tensor, o: Options) -> Tensor:
-    return sampling.pull("resample", data, coords, None, None, o, True)
-
-
-def _pull_labels(data: Tensor, coords: Tensor, o: Options) -> Tensor:
+def _vote(pull: Pull, data: Tensor, fill: float) -> Tensor:
     if not data.is_floating_point():
-        return _pull(data, coords, o._replace(dtype=data.dtype))
-    whole = data.long()
-    if not bool((whole == data).all()):
-        raise ValueError("labels must be whole numbers, and this image holds others")
-    check_fill(o.fill, whole.dtype)
-    return _pull(whole, coords, o._replace(dtype=whole.dtype)).to(data.dtype)
+        return pull(data, fill)
+    # Missing voxels are one more label.
+    missing = -(2**53)
+    whole = as_labels(data.nan_to_num(0, math.inf, -math.inf)).masked_fill_(data.isnan(), missing)
+    fill = missing if math.isnan(fill) else fill
+    check_fill(fill, whole.dtype)
+    out = pull(whole, fill)
+    return out.to(data.dtype).masked_fill_(out == missing, math.nan)
 
 
-def _pull_values(data: Tensor, coords: Tensor, o: Options, sigmas: list[float]) -> Tensor:
+def _vote_colours(pull: Pull, data: Tensor, fill: float) -> Tensor:
+    """Numbers the distinct colours of (T, C, *shape), so that each votes as a whole."""
+    planes = data.transpose(0, 1).flatten(1).numpy(force=True)
+    planes = np.column_stack([planes, np.full(len(planes), fill, planes.dtype)])
+    index = np.zeros(planes.shape[1], np.int64)
+    for plane in planes:
+        values, ranks = np.unique(plane, return_inverse=True)
+        index = index * len(values) + ranks
+        if index.max() > 2**31:
+            index = np.unique(index, return_inverse=True)[1]
+    _, first, index = np.unique(index, return_index=True, return_inverse=True)
+    labels = torch.from_numpy(index[:-1]).view(data[:, 0].shape).to(data.device)
+    voted = pull(labels, float(index[-1])).numpy(force=True)
+    return torch.from_numpy(planes[:, first][:, voted]).transpose(0, 1).to(data.device)
+
+
+def _blend_with_alpha(pull: Pull, data: Tensor, fill: float) -> Tensor:
+    """Weighs the colours of (T, C, *shape) by their opacity, so that hidden ones do not show."""
+    alpha = pull(data[:, -1], fill)[:, None]
+    weighted = pull((data[:, :-1] * data[:, -1:]).flatten(0, 1), fill * fill)
+    visible = alpha > 1e-4 * data[:, -1].nan_to_num().max()
+    colours = weighted.unflatten(0, (len(data), -1)) / alpha.where(visible, 1)
+    return torch.cat([colours.where(visible, 0), alpha], 1)
+
+
+def _resample(
+    image: Image,
+    geometry: Geometry,
+    transform: Transform | None,
+    order: int,
+    labels: bool,
+    fill: float,
+    antialias: bool,
+) -> Tensor:
+    own = placed(image.geometry, geometry, transform)
+    ndim = max(own.ndim, geometry.ndim) if transform is None else transform.ndim
+    transform = transform or Transform(np.eye(ndim + 1))
+    source, target = lifted(own, ndim), lifted(geometry, ndim)
+    matrix = transform.voxel_matrix(target, source)
+    data, dtype = image.data.reshape(-1, *source.shape), image.data.dtype
+    narrow = data.element_size() <= (4 if dtype.is_floating_point else 2)
+    real = torch.float32 if narrow else torch.float64
+    o = voxel_options(real, order, ndim)
+    if transform.fields:
+        long = max(source.shape + target.shape) > _LONG_AXIS
+        coords = transform.grid(target, source, torch.float64 if long else real, data.device)
+    else:
+        coords = torch.tensor(matrix[:-1], dtype=torch.float64, device=data.device)
+        o = o._replace(source=codes.MATRIX, lattice=list(target.shape))
+    sigmas = sigmas_of(matrix) if antialias and not labels else []
+
     def pull(values: Tensor, fill: float) -> Tensor:
-        return _pull(blur(values, sigmas) if any(sigmas) else values, coords, o._replace(fill=fill))
+        values = blur(values, sigmas) if any(sigmas) else values
+        options = o._replace(dtype=values.dtype, fill=float(fill))
+        return sampling.pull("resample", values, coords, None, None, options, True)
 
-    if (max(o.order) == 0 and not any(sigmas)) or bool((known := data.isfinite()).all()):
-        return pull(data, o.fill)
-    # Missing voxels stay local: neither the prefilter nor a tap of weight 0 spreads them.
-    weight = pull(known.to(data.dtype), 1.0)
-    return torch.where(weight > 0.5, pull(data.where(known, 0), o.fill) / weight, math.nan)
+    def blend(values: Tensor, fill: float) -> Tensor:
+        return around_missing(pull, values, fill) if dtype.is_floating_point else pull(values, fill)
+
+    by_time = data.unflatten(0, (-1, image.components))
+    if labels and "colour" in image.axes:
+        return _vote_colours(pull, by_time, fill)
+    if labels:
+        return _vote(pull, data, fill)
+    if order == 0 and not any(sigmas):
+        return pull(data, fill)
+    if image.has_alpha:
+        return to_type(_blend_with_alpha(blend, by_time.to(real), fill), dtype)
+    return to_type(blend(data.to(real), fill), dtype)
 
 
 def resample(
     image: Image,
     geometry: Geometry,
-    transform: Transform | None = None,
+    transform: Transform | Sequence[Transform] | None = None,
     interpolation: int | str = "linear",
     labels: bool = False,
     fill: float = 0,
     antialias: bool = False,
 ) -> Image:
-    """The image on another geometry, seen through a transform. It keeps its type.
+    """The image on another geometry, seen through a transform. It keeps its type and its axes.
 
     Args:
-        transform: maps points of ``geometry`` to points of ``image``. None is the identity.
+        transform: maps points of ``geometry`` to points of ``image``. None is the identity. A
+            list has one for each time point.
         interpolation: the order of the interpolating spline, 0 to 7 or its name.
         labels: whether values are labels, which vote and are never blended. Otherwise integers
-            are intensities, and are rounded and clamped.
+            are intensities, and are rounded and clamped, and a palette image gives its colours.
         fill: the value outside the image.
         antialias: whether to smooth first along the axes that are sampled more coarsely.
     """
     if not isinstance(image, Image) or not isinstance(geometry, Geometry):
         kinds = f"{type(image).__name__} and {type(geometry).__name__}"
         raise TypeError(f"resample: expected an Image and a Geometry, got {kinds}")
-    ndim = max(image.geometry.ndim, geometry.ndim) if transform is None else transform.ndim
-    transform = transform or Transform(np.eye(ndim + 1))
-    source, target = lifted(image.geometry, ndim), lifted(geometry, ndim)
-    matrix = transform.voxel_matrix(target, source)
-    data, dtype = image.data.reshape(-1, *source.shape), image.data.dtype
-    check_fill(fill, dtype)
-    narrow = data.element_size() <= (4 if dtype.is_floating_point else 2)
-    real = torch.float32 if narrow else torch.float64
-    o = voxel_options(real, per_axis("interpolation", interpolation, 1)[0], ndim, float(fill))
-    if transform.fields:
-        coords = transform.grid(target, source, real, data.device)
+    order = per_axis("interpolation", interpolation, 1)[0]
+    image = as_resampled(image, order, labels, antialias)
+    check_fill(fill, image.data.dtype)
+    if image.palette is not None and not 0 <= fill < len(image.palette):
+        raise ValueError(f"fill must be an index into the {len(image.palette)} colours, got {fill}")
+    options = order, labels, fill, antialias
+    transforms = transform if isinstance(transform, Sequence) else [transform]
+    if len(transforms) == 1:
+        out = _resample(image, geometry, transforms[0], *options)
     else:
-        coords = torch.tensor(matrix[:-1], dtype=real, device=data.device)
-        o = o._replace(source=codes.MATRIX, lattice=list(target.shape))
-    if labels:
-        out = _pull_labels(data, coords, o)
-    else:
-        steps = np.linalg.norm(matrix[:-1, :-1], axis=1)
-        sigmas = [0.5 * math.sqrt(s * s - 1) if antialias and s > 1.01 else 0.0 for s in steps]
-        out = _to_type(_pull_values(data.to(real), coords, o, sigmas), dtype)
-    return Image(out.reshape(*image.data.shape[: -image.geometry.ndim], *geometry.shape), geometry)
+        times = len(image.data) if "time" in image.axes else 0
+        if not times or len(transforms) != times:
+            raise ValueError(
+                f"there are {len(transforms)} transforms, one for each volume of a series, "
+                f"and the image has {times or 'no'} time points"
+            )
+        volumes = (image.with_data(volume) for volume in image.data.split(1))
+        out = torch.cat(
+            [_resample(v, geometry, t, *options) for v, t in zip(volumes, transforms, strict=True)]
+        )
+    leading = image.data.shape[: len(image.axes)]
+    return image.with_data(out.reshape(*leading, *geometry.shape), geometry)
+
+
+def as_resampled(image: Image, order: int, labels: bool, antialias: bool) -> Image:
+    """The image with the type and axes that its result has: indices cannot be blended."""
+    return image if labels or (order == 0 and not antialias) else image.in_colour()

@@ -1,0 +1,46 @@
+"""The rules for voxel values that resampling in memory and tile by tile share."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from interpol.ndimage._arrays import rounded
+
+
+def to_type(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Integers are rounded half away from zero, and clamped."""
+    return values.to(dtype) if dtype.is_floating_point else rounded(values, dtype)
+
+
+def check_fill(fill: float, dtype: torch.dtype) -> None:
+    """Refuses a fill that an integer type cannot hold, or that float64 would round on its way."""
+    if dtype.is_floating_point:
+        return
+    info = None if dtype == torch.bool else torch.iinfo(dtype)
+    low, high = (max(info.min, -(2**53)), min(info.max, 2**53)) if info else (0, 1)
+    if not low <= fill <= high or fill != int(fill):
+        raise ValueError(f"fill must be a whole number from {low} to {high}, got {fill}")
+
+
+def as_labels(data: Tensor) -> Tensor:
+    """Floats as int64. Labels that were saved as scaled 16-bit integers are slightly off."""
+    whole = data.round()
+    tolerance = min(1e-3 + float(whole.abs().max()) / 2**16, 0.1)
+    if not float((whole - data).abs_().max()) <= tolerance:
+        raise ValueError("labels must be whole numbers, and this image holds others")
+    return whole.long()
+
+
+def around_missing(pull: Callable[[Tensor, float], Tensor], data: Tensor, fill: float) -> Tensor:
+    """`pull(data, fill)`, with voxels that are not finite left out instead of spreading.
+
+    The result is NaN where missing voxels have half of the weight or more.
+    """
+    if bool((known := data.isfinite()).all()):
+        return pull(data, fill)
+    # Far from any missing voxel this weight is exactly 1.
+    weight = 1 - pull((~known).to(data.dtype), 0.0)
+    # Midway to a missing voxel it is 0.5 give or take rounding, which must not decide.
+    return torch.where(weight > 0.501, pull(data.where(known, 0), fill) / weight, math.nan)
