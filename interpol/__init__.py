@@ -1,5 +1,6 @@
 """Differentiable grid interpolation for PyTorch."""
 
+from interpol import _startup  # noqa: F401  # isort: skip
 from interpol import (
     api,
     backend,

@@ -8,7 +8,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "interpol"
 # From the bottom up, as in docs/architecture.md.
 LAYERS = [
-    "_backends",
+    "_backends _startup",
     "_engine",
     "_custom _warping api backend bounds resize restrict splines",
     "fields functional ndimage nested ops testing",

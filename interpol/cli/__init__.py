@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import interpol
+from interpol import _startup
 from interpol.cli import _info, _points, _register, _resample, _warp
 from interpol.io._files import Stopped, stoppable
 
@@ -47,11 +48,12 @@ def _notice(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command with these arguments, or the process's, and returns its exit status."""
-    args = _parser().parse_args(argv)
     with stoppable(), warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = _notice
         try:
+            _startup.finish()
+            args = _parser().parse_args(argv)
             _COMMANDS[args.command].run(args)
         except (ValueError, OSError, ImportError) as error:
             _say("error", error)

@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import functools
+import itertools
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,10 @@ import torch
 
 from interpol import io
 from interpol.io._files import MAX_BYTES, check_size, extension
-from interpol.io._image import lifted
-from interpol.io._writing import obstacle
+from interpol.io._placing import placed
+from interpol.io._reading import read_header
+from interpol.io._resampling import as_resampled
+from interpol.io._writing import check_writable
 from interpol.splines import InterpolationType
 
 _UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
@@ -117,13 +121,10 @@ def add_transforms(parser: argparse.ArgumentParser) -> None:
 
 
 def source(path: Path) -> tuple[Path, str | None]:
-    """The file, or the folder and the series that FOLDER@UID names."""
-    folder, at, series = str(path).rpartition("@")
-    return (
-        (Path(folder), series)
-        if at and not path.exists() and Path(folder).is_dir()
-        else (path, None)
-    )
+    """The file or folder, and the series that a name such as FOLDER@UID or FILE@0 chooses."""
+    name, _, series = str(path).rpartition("@")
+    chosen = name and not path.exists() and Path(name).exists()
+    return (Path(name), series) if chosen else (path, None)
 
 
 def read_image(path: Path, args: argparse.Namespace) -> io.Image:
@@ -136,29 +137,46 @@ def read_transforms(args: argparse.Namespace) -> io.Transform:
     return functools.reduce(io.Transform.then, transforms)
 
 
+def _parts(path: Path) -> list[Path]:
+    """An input, and the files that its header points to."""
+    file, series = source(path)
+    # Reading it later reports any fault, and a pipe can be read only once.
+    with contextlib.suppress(ValueError, OSError, ImportError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [file, *(read_header(file, series).files if file.is_file() else ())]
+    return [file]
+
+
 def protect(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
     """Refuses to write over an input, by any of its names, or over a file in an input folder."""
-    given = [source(path)[0] for path in inputs if path is not None]
-    for output in filter(Path.exists, outputs):
-        for path in filter(Path.exists, given):
-            if output.samefile(path) or output.parent.samefile(path):
+    if not (present := [output for output in outputs if output.is_file()]):
+        return
+    for path in filter(None, inputs):
+        for part, output in itertools.product(filter(Path.exists, _parts(path)), present):
+            inside = part.is_dir() and any(
+                map(output.samefile, filter(Path.exists, part.iterdir()))
+            )
+            if output.samefile(part) or inside:
                 raise ValueError(f"{output}: this would overwrite the input {path}")
-
-
-def check_writable(path: Path, geometry: io.Geometry, image: io.Image) -> None:
-    """Fails before the work that a bad name would waste."""
-    if reason := obstacle(extension(path), geometry, image.data.dtype, image.channels):
-        raise ValueError(f"{path}: {reason}")
 
 
 def check_overlap(image: io.Image, geometry: io.Geometry, transform: io.Transform | None) -> None:
     everywhere = io.Image(torch.ones((), dtype=torch.uint8).expand(image.shape), image.geometry)
-    ndim = max(geometry.ndim, image.geometry.ndim)
-    coarse = lifted(geometry, ndim).resized([min(n, 16) for n in lifted(geometry, ndim).shape])
+    coarse = geometry.resized([min(n, 16) for n in geometry.shape])
     for target in coarse, geometry:
         if io.resample(everywhere, target, transform, 0, labels=True).data.any():
             return
     raise ValueError("no overlap: the image lies wholly outside the output's field of view")
+
+
+def check_output(image: io.Image, geometry: io.Geometry, args: argparse.Namespace) -> None:
+    """Fails before the work that a bad name or size would waste."""
+    image = as_resampled(image, args.interpolation, args.labels)
+    claimed = math.prod(geometry.shape) * image.channels * image.data.element_size()
+    check_size(args.output, claimed, args.max_size)
+    check_writable(args.output, image, geometry)
+    if args.labels and extension(args.output) in (".jpg", ".jpeg"):
+        raise ValueError(f"{args.output}: JPEG would change the labels; use .png")
 
 
 def write_resampled(
@@ -169,13 +187,8 @@ def write_resampled(
     antialias: bool = False,
 ) -> None:
     first = transform[0] if isinstance(transform, Sequence) else transform
+    image.geometry = placed(image.geometry, geometry, first)
     check_overlap(image, geometry, first)
     options = args.interpolation, args.labels, args.fill, antialias
     io.write_image(io.resample(image, geometry, transform, *options), args.output)
     announce(args.output, geometry)
-
-
-def check_output(image: io.Image, geometry: io.Geometry, args: argparse.Namespace) -> None:
-    check_writable(args.output, geometry, image)
-    claimed = math.prod(geometry.shape) * image.channels * image.data.element_size()
-    check_size(args.output, claimed, args.max_size)

@@ -1,6 +1,7 @@
 """Describe images and transforms."""
 
 import argparse
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from interpol.io._files import extension
 from interpol.io._transform import field_in_voxels
 from interpol.io._transform_files import TRANSFORMS
 
+_SPACES = {1: "scanner", 2: "aligned", 3: "Talairach", 4: "MNI 152", 5: "template"}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
@@ -22,23 +25,43 @@ def _numbers(values: Iterable[float]) -> str:
     return " ".join(f"{round(float(value), 9) + 0:.7g}" for value in values)
 
 
+def _units(stated: str | None) -> str:
+    special = {None: "none stated; taken as mm", "pixel": "pixels", "mm": "mm"}
+    return special.get(stated, f"mm, converted from {stated}")
+
+
 def _describe_image(image: io.Image) -> dict[str, str]:
-    """Axes are in the file's order, x first, as ITK lists them."""
+    """The axes are in the array's order. The geometry is x first, as ITK lists it."""
     geometry, values = image.geometry, image.data.numpy()
+    leading = (
+        f"{name or 'channel'}={n}" for name, n in zip(image.axes, values.shape, strict=False)
+    )
     facts = {
+        "axes": ",".join([*leading, _common.by_name(geometry.shape)]),
         "size": " ".join(map(str, geometry.shape[::-1])),
         "spacing": _numbers(geometry.spacing[::-1]),
         "origin": _numbers(geometry.origin),
         "direction": " / ".join(map(_numbers, geometry.direction[:, ::-1])),
+        "units": _units(geometry.file_unit),
         "type": str(values.dtype),
         "channels": str(image.channels),
     }
+    details = {
+        "time step": image.time_step and f"{image.time_step:g} s",
+        "space": geometry.space and _SPACES.get(geometry.space, str(geometry.space)),
+        "alpha": image.has_alpha and "the last component",
+        "palette": image.palette is not None and f"{len(image.palette)} colours",
+        "lookup": image.lookup is not None and f"{len(image.lookup)} colours",
+        "profile": image.profile and f"ICC, {len(image.profile)} bytes",
+    }
+    facts |= {key: value for key, value in details.items() if isinstance(value, str)}
     known = values[np.isfinite(values)]
     if known.size:
         facts["range"] = _numbers([known.min(), known.max()])
     if known.size < values.size:
         facts["not finite"] = str(values.size - known.size)
-    if image.channels == geometry.ndim and image.data.is_floating_point():
+    vectors = image.axes in (("vector",), (None,)) and image.data.is_floating_point()
+    if vectors and image.channels == geometry.ndim:
         volume = fields.jacobian_determinant(field_in_voxels(image))
         facts["as a field"] = (
             f"Jacobian {volume.min():.3g} to {volume.max():.3g}, {(volume <= 0).sum()} folds"
@@ -53,10 +76,17 @@ def _describe_transform(transform: io.Transform) -> dict[str, str]:
     return facts
 
 
+def _describe(path: Path, args: argparse.Namespace) -> dict[str, str]:
+    if extension(path) in TRANSFORMS:
+        return _describe_transform(io.read_transform(path, args.max_size))
+    return _describe_image(_common.read_image(path, args))
+
+
 def run(args: argparse.Namespace) -> None:
     for path in args.files:
-        if extension(path) in TRANSFORMS:
-            facts = _describe_transform(io.read_transform(path, args.max_size))
-        else:
-            facts = _describe_image(_common.read_image(path, args))
-        print(path, *(f"  {key:11} {value}" for key, value in facts.items()), sep="\n")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            rows = list(_describe(path, args).items())
+        notices = (" ".join(str(w.message).removeprefix(f"{path}: ").split()) for w in caught)
+        rows += [("notice", text) for text in dict.fromkeys(notices)]
+        print(path, *(f"  {key:11} {value}" for key, value in rows), sep="\n")

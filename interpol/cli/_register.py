@@ -11,8 +11,8 @@ from interpol import io
 from interpol.cli import _common
 from interpol.cli._report import write_report
 from interpol.io._files import extension, require
+from interpol.io._formats import obstacle
 from interpol.io._image import lifted
-from interpol.io._writing import obstacle
 from interpol.registration import register
 from interpol.registration._stages import DEFORMABLE, LINEAR, LOSSES
 from interpol.registration._start import STARTS
@@ -50,7 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _name(stem: str, kinds: list[str], geometry: io.Geometry, dtype: torch.dtype, n: int) -> str:
     """With the first extension that can hold an image of n channels."""
-    return stem + next((k for k in kinds if not obstacle(k, geometry, dtype, n)), ".nrrd")
+    image = io.Image(torch.zeros((), dtype=dtype).expand(n, *geometry.shape), geometry)
+    return stem + next((k for k in kinds if not obstacle(k, image)), ".nrrd")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from interpol import io
 from interpol.cli import _common, _tiled
+from interpol.io._image import lifted
 from interpol.io._transform import ControlGrid
 
 
@@ -42,5 +43,5 @@ def run(args: argparse.Namespace) -> None:
         geometry = transform.fields[0].geometry
     _common.check_output(image, geometry, args)
     if args.invert:
-        transform = transform.inverse(_common.lifted(geometry, transform.ndim))
+        transform = transform.inverse(lifted(geometry, transform.ndim))
     _common.write_resampled(image, geometry, transform, args)

@@ -1,13 +1,11 @@
-"""What reading and writing share: extras, names, whole outputs, and ITK's complaints."""
+"""What reading and writing share: extras, names, errors, and whole outputs."""
 
 import contextlib
 import importlib
 import os
-import re
 import shutil
 import signal
 import stat
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -17,13 +15,6 @@ from typing import Any
 PathLike = str | os.PathLike[str]
 
 MAX_BYTES = 4 << 30
-
-# Some libraries only print these, and go on with zeros or with fewer pages.
-_DAMAGE = re.compile(
-    "Failed to read|IO error|not read completely|fread got only|but received|hit end of header"
-    "|Error while reading"
-)
-_STDERR = threading.RLock()
 
 
 def require(module: str, extra: str = "io") -> Any:
@@ -145,52 +136,3 @@ def whole(path: PathLike) -> Iterator[Path]:
                     os.chown(partial, *owner)
             partial.chmod(stat.S_IMODE(old.st_mode))
         partial.replace(target)
-
-
-@contextlib.contextmanager
-def plain_name(path: Path) -> Iterator[str]:
-    """A name for the file that ITK takes: it knows most extensions in lower case only."""
-    name = str(path)
-    if name.endswith(extension(path)) and name.encode(errors="ignore").decode() == name:
-        yield name
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        if extension(path) in (".mhd", ".nhdr", ".hdr", ".img"):
-            for sibling in path.parent.iterdir():  # The header names its data file.
-                Path(folder, sibling.name).symlink_to(sibling.absolute())
-        alias = Path(folder, "interpol-input" + extension(path))
-        alias.symlink_to(path.absolute())
-        yield str(alias)
-
-
-def _cause(text: str) -> str:
-    if "Unable to determine ImageIO" in text:
-        return "it is truncated, or its format is unknown"
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    lines = [line for line in lines if not line.startswith("Reason:")] or ["no reason was given"]
-    return re.sub(r"(ITK |sitk::)ERROR: (\w+\s?\(0x\w+\): )?|\[nrrd\] \w+: ", "", lines[-1])
-
-
-@contextlib.contextmanager
-def itk_errors(path: PathLike, action: str = "read") -> Iterator[None]:
-    """Turns what ITK raises, and the damage that its C libraries only print, into one line."""
-    failure: Exception | None = None
-    with _STDERR, tempfile.TemporaryFile() as log:
-        sys.stderr.flush()
-        saved = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
-            yield
-        except RuntimeError as error:
-            failure = error
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-        log.seek(0)
-        printed = log.read().decode(errors="replace")
-    if action != "read" and failure:
-        raise OSError(f"{path}: cannot {action} it: {_cause(str(failure))}") from failure
-    if _DAMAGE.search(f"{printed} {failure}"):
-        raise ValueError(f"{path}: the file is truncated or damaged") from failure
-    if failure:
-        raise ValueError(f"{path}: cannot read it: {_cause(str(failure))}") from failure

@@ -171,6 +171,6 @@ def resample(
     return image.with_data(out.reshape(*leading, *geometry.shape), geometry)
 
 
-def as_resampled(image: Image, order: int, labels: bool, antialias: bool) -> Image:
+def as_resampled(image: Image, order: int, labels: bool, antialias: bool = False) -> Image:
     """The image with the type and axes that its result has: indices cannot be blended."""
     return image if labels or (order == 0 and not antialias) else image.in_colour()

@@ -12,15 +12,14 @@ from interpol.io._files import (
     check_size,
     existing,
     extension,
-    itk_errors,
-    plain_name,
     require,
     whole,
 )
+from interpol.io._formats.itk import itk_array, itk_errors, itk_geometry, plain_name, to_itk
 from interpol.io._image import Geometry, Image
-from interpol.io._reading import itk_array, itk_geometry, read_image
+from interpol.io._reading import read_image
 from interpol.io._transform import ControlGrid, Transform
-from interpol.io._writing import VOLUMES, to_itk, write_image
+from interpol.io._writing import VOLUMES, write_image
 
 _LINEAR, _COMPOSITE = (".tfm", ".txt", ".mat"), (".h5", ".hdf5")
 TRANSFORMS = _LINEAR + _COMPOSITE

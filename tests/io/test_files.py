@@ -61,7 +61,7 @@ def test_pictures(tmp_path, name, channels):
 def test_grey_with_alpha(tmp_path):
     pillow = pytest.importorskip("PIL.Image")
     pillow.fromarray(PICTURE.data.numpy()).convert("LA").save(tmp_path / "a.png")
-    assert torch.equal(io.read_image(tmp_path / "a.png").data[1], PICTURE.data)
+    assert torch.equal(io.read_image(tmp_path / "a.png").data[0], PICTURE.data)
 
 
 AFFINE = np.array([[0, -2, 0, 5], [1.5, 0, 0, -7], [0, 0, -3, 9], [0, 0, 0, 1]])
@@ -136,7 +136,7 @@ def test_faulty_dicom_folders(tmp_path):
         io.read_image(tmp_path)
     write_series(tmp_path)
     write_series(tmp_path, "1.2.4")
-    with pytest.raises(ValueError, match=r"choose one .* 1\.2\.3, 1\.2\.4"):
+    with pytest.raises(ValueError, match=r"choose one .* 1\.2\.3 \(5 CT\), 1\.2\.4"):
         io.read_image(tmp_path)
     (tmp_path / "1.2.3-7.dcm").unlink()
     assert io.read_image(tmp_path, "1.2.4").shape[0] == 5
@@ -163,6 +163,7 @@ def test_truncated_files(tmp_path, name, share, capfd):
 def test_a_header_that_claims_too_much(tmp_path):
     header = nibabel.Nifti1Header()
     header.set_data_shape((30000, 30000, 30000))
+    header.set_sform(np.eye(4))
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(100))
     text = "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nendian: big\nencoding: raw"
     (tmp_path / "a.nrrd").write_text(text + "\n\n0000")

@@ -156,4 +156,4 @@ def test_truncated_transforms(tmp_path, name, capfd):
         path.write_bytes(whole[:size])
         with pytest.raises(ValueError, match=name):
             io.read_transform(path)
-    assert capfd.readouterr() == ("", "")
+    assert name == "t.h5" or capfd.readouterr() == ("", "")  # HDF5 prints its own complaints.

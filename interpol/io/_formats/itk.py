@@ -1,0 +1,192 @@
+"""NRRD and MetaImage, through SimpleITK."""
+
+import contextlib
+import math
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from interpol.io._files import PathLike, RefusalError, extension, require
+from interpol.io._formats.header import Header, note, notice, read_note, to_array, with_note
+from interpol.io._image import Geometry, Image
+from interpol.io._units import millimetres, seconds
+
+# What NRRD's kinds of axis mean. The other kinds that are not spatial are channels.
+_KINDS = {"rgb-color": "colour", "rgba-color": "colour", "3-color": "colour", "time": "time"}
+_SPATIAL = ("domain", "space", "???", "none")
+
+
+@contextlib.contextmanager
+def plain_name(path: Path, kind: str | None = None) -> Iterator[str]:
+    """A name for the file that ITK takes: in UTF-8, with its extension in lower case."""
+    name, kind = str(path), kind or extension(path)
+    if name.endswith(kind) and name.encode(errors="ignore").decode() == name:
+        yield name
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        if kind in (".mhd", ".nhdr"):
+            for sibling in path.parent.iterdir():  # The header names its data file.
+                Path(folder, sibling.name).symlink_to(sibling.absolute())
+        alias = Path(folder, "interpol-input" + kind)
+        alias.symlink_to(path.absolute())
+        yield str(alias)
+
+
+@contextlib.contextmanager
+def itk_errors(path: PathLike, action: str = "read") -> Iterator[None]:
+    """Turns ITK's exception, whose last line is the cause, into one line."""
+    try:
+        yield
+    except RuntimeError as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        if action == "read":
+            raise ValueError(f"{path}: the file is truncated or damaged ({cause})") from error
+        raise OSError(f"{path}: cannot {action} it: {cause}") from error
+
+
+def itk_geometry(image: Any) -> Geometry:
+    """Of a SimpleITK image or reader. Its arrays have the axes in reverse."""
+    size = image.GetSize()
+    direction = np.reshape(image.GetDirection(), (len(size), -1)) * image.GetSpacing()
+    return Geometry(size[::-1], None, image.GetOrigin(), direction[:, ::-1]).tagged(None, "mm")
+
+
+def itk_array(image: Any) -> NDArray[Any]:
+    array = require("SimpleITK").GetArrayFromImage(image)
+    return np.moveaxis(array, -1, 0) if array.ndim > image.GetDimension() else array
+
+
+def to_itk(image: Image) -> Any:
+    """Time is the fourth axis of a series of volumes. Other leading axes are components."""
+    geometry, array = image.geometry, to_array(image)
+    if "time" in image.axes and geometry.ndim == 3:
+        matrix = np.insert(np.insert(geometry.matrix, 0, 0, 1), 3, 0, 0)
+        matrix[3, 0] = image.time_step or 1
+        geometry, array = (
+            Geometry.from_matrix((len(array), *image.shape), matrix),
+            array.swapaxes(0, 1),
+        )
+    array = np.moveaxis(array.reshape(-1, *geometry.shape), 0, -1)
+    vectors = array.shape[-1] > 1
+    result = require("SimpleITK").GetImageFromArray(array if vectors else array[..., 0], vectors)
+    result.SetSpacing(geometry.spacing[::-1].tolist())
+    result.SetOrigin(geometry.origin.tolist())
+    result.SetDirection(geometry.direction[:, ::-1].ravel().tolist())
+    return result
+
+
+def _fields(path: Path, nrrd: bool) -> tuple[dict[str, str], list[Path], int]:
+    """The header's fields, which ITK hides, the data files that it names, and its length."""
+    fields: dict[str, str] = {}
+    with path.open("rb") as file:
+        lines = (line.decode(errors="replace").strip() for line in iter(file.readline, b""))
+        for line in lines:
+            key, _, value = line.partition(": " if nrrd else "=")
+            fields[key := key.replace(" ", "").lower()] = value = value.strip()
+            if key == "elementdatafile" or (nrrd and (not line or value.startswith("LIST"))):
+                break
+        else:
+            if "datafile" not in fields:
+                raise RefusalError("the header is truncated or damaged")
+        source = fields.get("datafile", fields.get("elementdatafile", "local"))
+        names = [] if source.lower() == "local" else [source]
+        if source.startswith("LIST"):
+            names = list(filter(None, lines))
+        elif match := re.fullmatch(r"(.*%\d*d\S*) +(-?\d+) +(-?\d+) +(-?\d+).*", source):
+            first, last, step = map(int, match.groups()[1:])
+            names = [match[1] % i for i in range(first, last + np.sign(step), step)[:100_000]]
+        return fields, [path.parent / name for name in names], file.tell()
+
+
+def _check_data(
+    path: Path, fields: dict[str, str], files: list[Path], start: int, size: int
+) -> None:
+    """ITK reads a MetaImage that is cut short as if it were whole."""
+    if fields.get("binarydata", "true").lower() == "false":
+        return
+    found, start = 0, max(int(fields.get("headersize", 0)), 0 if files else start)
+    for part in files or [path]:
+        if fields.get("compresseddata", "").lower() != "true":
+            found += part.stat().st_size - start
+            continue
+        with part.open("rb") as file:
+            file.seek(start)
+            stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            while found <= size and (block := file.read(1 << 16)):
+                found += len(stream.decompress(block))
+    if found < size:
+        raise RefusalError(f"the file is truncated: it has {found:,} of {size:,} bytes of voxels")
+
+
+def _in_millimetres(path: Path, geometry: Geometry, fields: dict[str, str]) -> Geometry:
+    stated = fields.get("spaceunits") or fields.get("units") or fields.get("distanceunits", "")
+    units = [u for u in re.findall(r'[^"\s]+', stated) if u.strip("?") and not seconds(u)]
+    if not units:
+        return geometry
+    if not all(factors := [millimetres(unit) or 0 for unit in units]):
+        notice(path, f"the unit {stated} is no known length, and is taken as millimetres")
+        return geometry.tagged()
+    scale = np.resize(factors, geometry.ndim)[:, None]
+    return Geometry.from_matrix(geometry.shape, geometry.matrix[:-1] * scale).tagged(None, units[0])
+
+
+def read(path: Path, series: str | None) -> Header:
+    sitk = require("SimpleITK")
+    with path.open("rb") as file:
+        nrrd = file.read(4) == b"NRRD" or extension(path) in (".nrrd", ".nhdr")
+    fields, files, start = _fields(path, nrrd)
+    for missing in (file for file in files if not file.exists()):
+        raise FileNotFoundError(f"{path}: its data file {missing} does not exist")
+    kind = (".nhdr" if files else ".nrrd") if nrrd else ".mhd" if files else ".mha"
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if nrrd else "MetaImageIO")
+    with plain_name(path, kind) as alias, itk_errors(path):
+        reader.SetFileName(alias)
+        reader.ReadImageInformation()
+    if not all(reader.GetSize()):
+        raise RefusalError("the image has no voxels")
+    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+    geometry, components = itk_geometry(reader), reader.GetNumberOfComponents()
+    size = math.prod(geometry.shape) * components * dtype.itemsize
+    times, step = math.prod(geometry.shape[:-3]), None
+    if geometry.ndim > 3:
+        step = None if geometry.spacing[-4] == 1 else geometry.spacing[-4]
+        geometry = Geometry.from_matrix(geometry.shape[-3:], geometry.matrix[:3, -4:])
+    kinds = [k for k in fields.get("kinds", "").lower().split() if k not in _SPATIAL]
+    name = _KINDS.get(kinds[0], "channel") if kinds else None
+    if kinds and "vector" in kinds[0]:
+        name = None if dtype == np.uint8 else "vector"  # SimpleITK saves colours as vectors.
+
+    def load() -> NDArray[Any]:
+        if not nrrd:
+            _check_data(path, fields, files, start, size)
+        with plain_name(path, kind) as alias, itk_errors(path):
+            reader.SetFileName(alias)
+            return itk_array(reader.Execute()).reshape(components, times, -1).swapaxes(0, 1)
+
+    axes = {"time": times * components} if name == "time" else {"time": times, name: components}
+    geometry = _in_millimetres(path, geometry.tagged(None, "mm"), fields)
+    text = reader.GetMetaData("interpol") if reader.HasMetaDataKey("interpol") else None
+    return with_note(
+        Header(geometry, axes, dtype, load, {"time_step": step}, files), read_note(text)
+    )
+
+
+def obstacle(kind: str, image: Image) -> str | None:
+    return None
+
+
+def write(image: Image, path: Path) -> None:
+    result = to_itk(image)
+    result.SetMetaData("interpol", note(image))
+    try:
+        require("SimpleITK").WriteImage(result, str(path))
+        read(path, None).load()  # ITK's writers may say nothing of a full disk.
+    except (RuntimeError, ValueError) as error:
+        raise OSError("it came out incomplete; is the disk full?") from error
