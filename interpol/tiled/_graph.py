@@ -9,10 +9,14 @@ import bisect
 import hashlib
 import itertools
 import json
+import os
+import threading
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
 import dask.array as da
+import dask.threaded
 import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
@@ -21,6 +25,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from interpol.tiled._boxes import Box, Region, as_box, slices
 from interpol.tiled._pieces import Job, one_thread
 from interpol.tiled._reading import RECORD, Array, Blocks
+from interpol.tiled._sources import Source
 
 Chunks = tuple[tuple[int, ...], ...]
 _Plan = list[tuple[Region, Box | None]]
@@ -130,20 +135,24 @@ class _Builder:
                 yield Task(key, _join, region, parts, List(*(piece.ref() for piece in pieces)))
 
 
-def lazy(job: Job, source: Any, field: Any, chunks: Chunks, arguments: dict[str, Any]) -> da.Array:
-    """The arguments, in JSON's types, determine the result. They name it, and stay with it."""
+def lazy(job: Job, source: Any, field: Any, chunks: Chunks, result: Source) -> da.Array:
+    """`result` says what determines the values. It names the array, and stays with it."""
     # Outputs may store the name, and Dask's own tokens change between its releases.
-    text = json.dumps([arguments, chunks], sort_keys=True, default=int)
-    token = hashlib.sha256(text.encode()).hexdigest()[:32]
-    name, builder = f"{arguments['operator']}-{token}", _Builder(token, job, source, field)
+    text = json.dumps([result.identity, chunks], sort_keys=True, default=int)
+    token = hashlib.sha256(text.encode()).hexdigest()[:32] if result.known else uuid.uuid4().hex
+    name = f"{result.identity['operator']}-{token}"
+    builder = _Builder(f"{job.room}-{token}", job, source, field)
     tasks = list(builder.tasks(name, spans_of(chunks)))
     graph = builder.graph(name, tasks, [builder.source, builder.field])
-    graph.layers[name].collection_annotations = {RECORD: arguments}
+    graph.layers[name].collection_annotations = {RECORD: result}
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), job.settings.dtype))
 
 
-def arguments_of(array: da.Array) -> dict[str, Any]:
-    """What `lazy` was given, or else Dask's own name for the computation."""
-    layer = getattr(array.dask, "layers", {}).get(array.name)
-    notes = getattr(layer, "collection_annotations", None) or {}
-    return notes.get(RECORD, {"dask": array.name})
+def _forget_threads() -> None:
+    dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()
+    dask.threaded.pools.clear()
+
+
+# A forked process inherits Dask's pools but not their threads, and would wait for them forever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

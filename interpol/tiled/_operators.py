@@ -26,12 +26,14 @@ from interpol._engine.arguments import (
     per_axis,
 )
 from interpol.fields._lattices import voxel_ratio
+from interpol.io._values import check_fill
 from interpol.tiled import _graph
 from interpol.tiled._boxes import block_shape
 from interpol.tiled._lattices import Separable, matrix_of
-from interpol.tiled._pieces import Geometry, Job, Settings
+from interpol.tiled._pieces import Geometry, Job, Settings, torch_dtype
 from interpol.tiled._points import Affine, Displaced
-from interpol.tiled._reading import Array, as_source, identity
+from interpol.tiled._reading import Array
+from interpol.tiled._sources import Source, as_source
 
 MEMORY = "512MiB"
 # Voxels in a default tile. Smaller ones spend more on halos, and on chunks that they share.
@@ -53,7 +55,7 @@ class Call:
     """The arguments that the operators share."""
 
     name: str
-    source: Any
+    source: Source
     interpolation: PerAxis
     bound: PerAxis
     extrapolate: Flag
@@ -64,31 +66,24 @@ class Call:
     chunks: Any
     memory: int | str
 
-    def __post_init__(self) -> None:
-        self.source = as_source(self.name, "source", self.source)
-
     def _result_dtype(self, stored: np.dtype[Any], fill: float) -> np.dtype[Any]:
         dtype = np.dtype(stored if self.dtype is None else self.dtype).newbyteorder("=")
         if dtype.kind not in ("c" if stored.kind == "c" else "biufc") or dtype.char in "gG":
             raise TypeError(f"{self.name}: dtype {dtype} cannot hold a result from {stored}")
-        if self.labels:
-            if stored.kind not in "biu" or dtype != stored.newbyteorder("="):
-                raise TypeError(
-                    f"{self.name}: labels are integers and keep their type, got {stored} to {dtype}"
-                )
-            info = None if dtype.kind == "b" else np.iinfo(dtype.name)
-            low, high = (info.min, info.max) if info else (0, 1)
-            if not (low <= fill <= min(high, 2**63 - 1) and fill == int(fill)):
-                raise ValueError(
-                    f"{self.name}: fill must be a whole number, {low} to {high}, for {dtype} "
-                    f"labels; got {fill}"
-                )
+        if self.labels and (stored.kind == "c" or dtype != stored.newbyteorder("=")):
+            raise TypeError(
+                f"{self.name}: labels are real and keep their type, got {stored} to {dtype}"
+            )
+        rounded = dtype.kind in "iu" and dtype.itemsize == 8 and 2**53 <= abs(fill) <= 2**64
+        if self.labels or rounded:
+            exact = int(self.fill) if isinstance(self.fill, numbers.Integral) else fill
+            check_fill(exact, torch.int64 if dtype.kind == "f" else torch_dtype(dtype))
         elif math.isnan(fill) and dtype.kind in "biu":
             raise ValueError(f"{self.name}: a NaN fill needs a floating dtype, got {dtype}")
         return dtype
 
     def settings(self, ndim: int) -> Settings:
-        shape, stored = self.source.shape, np.dtype(self.source.dtype)
+        shape, stored = self.source.array.shape, np.dtype(self.source.array.dtype)
         if len(shape) < ndim or 0 in shape[-ndim:]:
             raise ValueError(f"{self.name}: source needs {ndim} non-empty axes, got shape {shape}")
         order, fill = per_axis("interpolation", self.interpolation, ndim), as_float(self.fill)
@@ -105,7 +100,7 @@ class Call:
         )
 
     def _tiles(self, shape: list[int], dtype: np.dtype[Any]) -> _graph.Chunks:
-        lead, chunks = self.source.shape[: -len(shape)], self.chunks
+        lead, chunks = self.source.array.shape[: -len(shape)], self.chunks
         if chunks is None:
             most = _bytes(self.name, self.memory) // 8 // dtype.itemsize
             chunks = block_shape(shape, min(_TILE, most))
@@ -124,7 +119,9 @@ class Call:
             ) from error
         return found
 
-    def run(self, s: Settings, geometry: Geometry, shape: list[int], field: Any = None) -> da.Array:
+    def run(
+        self, s: Settings, geometry: Geometry, shape: list[int], field: Source | None = None
+    ) -> da.Array:
         chunks, memory = self._tiles(shape, s.dtype), _bytes(self.name, self.memory)
         largest = tuple(map(max, chunks))
         tile, least = math.prod(largest) * s.dtype.itemsize, geometry.least(s)
@@ -136,8 +133,8 @@ class Call:
             )
         arguments = {
             "operator": self.name,
-            "source": identity(self.source),
-            "field": None if field is None else identity(field),
+            "source": self.source.identity,
+            "field": field and field.identity,
             "transform": geometry.record(),
             "interpolation": s.order,
             "bound": s.bound,
@@ -146,9 +143,13 @@ class Call:
             "fill": s.fill if math.isfinite(s.fill) else str(s.fill),
             "labels": s.labels,
             "dtype": s.dtype.name,
-            "memory": memory,
         }
-        return _graph.lazy(Job(s, geometry, memory - tile), self.source, field, chunks, arguments)
+        inputs = [self.source, field] if field else [self.source]
+        known, stored = all(i.known for i in inputs), [item for i in inputs for item in i.stored]
+        result = Source(None, arguments, known, stored, default_tiles=self.chunks is None)
+        # The pieces of a Dask source are fixed before a sample is seen.
+        job = Job(s, geometry, memory - tile, isinstance(self.source.array, da.Array))
+        return _graph.lazy(job, self.source.array, field and field.array, chunks, result)
 
 
 def _matrix(name: str, matrix: Any, ndim: int | None = None) -> Array:
@@ -190,7 +191,8 @@ def affine_pull(
         matrix: ``(D or D + 1, D + 1)``, from an index of the result to voxels of the source.
         shape: the result's spatial shape; the source's by default.
         interpolation, bound, extrapolate, prefilter, fill: as in `interpol.grid_pull`.
-        labels: whether integers are labels. Otherwise they are rounded and clamped.
+        labels: whether the values are labels, which vote. Otherwise integers are rounded and
+            clamped.
         dtype: the result's type; the source's by default.
         chunks: the tiles, for the spatial axes or for all, in any form that Dask takes.
         memory: the budget of one task, in bytes or as a size like ``"2GB"``.
@@ -200,7 +202,8 @@ def affine_pull(
     array([10, 21, 31], dtype=uint16)
     """
     options = interpolation, bound, extrapolate, prefilter, fill, labels, dtype, chunks, memory
-    call, rows = Call("affine_pull", source, *options), _matrix("affine_pull", matrix)
+    rows = _matrix("affine_pull", matrix)
+    call = Call("affine_pull", as_source("affine_pull", "source", source), *options)
     s = call.settings(len(rows))
     out = check_shape(call.name, s.size if shape is None else shape, len(rows), 0)
     return call.run(s, Affine(rows), out)
@@ -240,7 +243,9 @@ def warp(
     array([ 5., 15., 25.,  0.])
     """
     options = interpolation, bound, extrapolate, prefilter, fill, labels, dtype, chunks, memory
-    call, field = Call("warp", source, *options), as_source("warp", "displacement", displacement)
+    call = Call("warp", as_source("warp", "source", source), *options)
+    held = as_source("warp", "displacement", displacement)
+    field = held.array
     size, stored = [int(n) for n in field.shape[:-1]], np.dtype(field.dtype)
     if not size or 0 in size or field.shape[-1] != len(size):
         raise ValueError(
@@ -257,7 +262,7 @@ def warp(
         lattices = _lattices("warp", size, None, out, anchor)[:ndim]
         vectors, lookup = vectors * [voxel_ratio(axis) for axis in lattices], matrix_of(lattices)
     geometry = Displaced(rows, vectors, size, stored, lookup)
-    return call.run(call.settings(ndim), geometry, out, field)
+    return call.run(call.settings(ndim), geometry, out, held)
 
 
 def resize(
@@ -286,8 +291,8 @@ def resize(
     array([ 0,  3,  5,  8, 10], dtype=uint8)
     """
     options = interpolation, bound, extrapolate, prefilter, fill, labels, dtype, chunks, memory
-    call = Call("resize", source, *options)
-    lattices = _lattices("resize", call.source.shape or [0], factor, shape, anchor)
+    call = Call("resize", as_source("resize", "source", source), *options)
+    lattices = _lattices("resize", call.source.array.shape or [0], factor, shape, anchor)
     s, out = call.settings(len(lattices)), [axis.points for axis in lattices]
     if labels and max(s.order) > 0 and 0 not in out:
         return call.run(s, Affine(matrix_of(lattices)), out)
@@ -300,6 +305,7 @@ def resize(
 
     # Axes that shrink are prefiltered afterwards, where a halo costs far fewer samples.
     wide = np.result_type(s.stored, s.dtype, np.float32)
-    call.source = call.run(dataclasses.replace(s, dtype=wide), geometry, out)
+    first = call.run(dataclasses.replace(s, dtype=wide, keeps_local=True), geometry, out)
+    call.source = as_source("resize", "source", first)
     s = Settings(out, [0] * len(out), s.bound, codes.NO_WINDOW, s.fill, after, False, wide, s.dtype)
     return call.run(s, Separable([Lattice(m, m, "f", 1.0) for m in out]), out)

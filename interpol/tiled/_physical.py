@@ -11,13 +11,13 @@ import torch
 import zarr
 
 from interpol import io
-from interpol.io._resampling import check_fill
 from interpol.io._transform import ControlGrid, voxel_options
+from interpol.io._values import check_fill
 from interpol.tiled._boxes import Region, blocks, slices
 from interpol.tiled._operators import Call
 from interpol.tiled._pieces import Piece, Settings, torch_dtype
 from interpol.tiled._points import Affine, GridPoints
-from interpol.tiled._reading import identity
+from interpol.tiled._sources import as_source
 
 # Points that go through the fields at a time, and the bytes for each of their coordinates.
 _BLOCK, _BLOCK_BYTES = 1 << 16, 64
@@ -91,7 +91,7 @@ class _Deformed(Affine):
 
     def record(self) -> dict[str, Any]:
         fields = [
-            identity(field.data.numpy(force=True))
+            as_source("resample", "a field", field.data).identity
             | {"matrix": field.geometry.matrix.tolist(), "cubic": isinstance(field, ControlGrid)}
             for field in self.transform.fields
         ]
@@ -111,10 +111,10 @@ def resample(
 ) -> da.Array:
     """`io.resample` of an array that lies on `moving`, as a lazy Dask array."""
     o = voxel_options(torch.float32, order, fixed.ndim)
-    call = Call(
-        "resample", source, o.order, o.bound, False, True, fill, labels, None, chunks, memory
-    )
-    s = dataclasses.replace(call.settings(fixed.ndim), margin=o.margin, physical=True)
+    held = as_source("resample", "source", source)
+    call = Call("resample", held, o.order, o.bound, False, True, fill, labels, None, chunks, memory)
+    s = call.settings(fixed.ndim)
+    s = dataclasses.replace(s, margin=o.margin, physical=True, keeps_local=order > 0)
     if s.dtype.kind != "c":
         check_fill(fill, torch_dtype(s.dtype))
     matrix = transform.voxel_matrix(fixed, moving)[:-1]

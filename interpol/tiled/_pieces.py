@@ -1,6 +1,7 @@
 """What the operators share: their options, and a tile computed piece by piece within a budget."""
 
 import abc
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -19,7 +20,8 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._backends.options import Options
 from interpol._engine import sampling
-from interpol.ndimage._arrays import rounded, to_tensor
+from interpol.io._values import around_missing, as_labels, to_type
+from interpol.ndimage._arrays import to_tensor
 from interpol.tiled._boxes import Axis, Box, Region, as_box, halo_of, halves, shape_of, slices
 from interpol.tiled._reading import Array, read
 
@@ -44,8 +46,8 @@ class Settings:
     labels: bool
     stored: np.dtype[Any]  # the source's type
     dtype: np.dtype[Any]  # the result's
-    # As `io.resample`: ITK's closed window and ties, and voxels that are not finite stay local.
-    physical: bool = False
+    physical: bool = False  # as `io.resample`: ITK's closed window and ties
+    keeps_local: bool = False  # whether to keep NaN local even with no prefilter here
 
     @functools.cached_property
     def real(self) -> torch.dtype:
@@ -64,7 +66,17 @@ class Settings:
 
     @property
     def masks(self) -> bool:
-        return self.physical and self.stored.kind == "f" and max(self.order) > 0
+        """Whether samples that are not finite are left out. A prefilter would spread them."""
+        blends = max(self.filters) > 1 or (self.keeps_local and not self.labels)
+        return blends and self.stored.kind in "fc"
+
+    @property
+    def rounds_copies(self) -> bool:
+        """Whether 64-bit integers are copied by way of float64."""
+        wide = all(
+            dtype.kind in "iu" and dtype.itemsize == 8 for dtype in (self.stored, self.dtype)
+        )
+        return wide and not self.labels and max(self.order) == 0
 
     def fills(self, box: Box) -> bool:
         """Whether the fill enters the box's prefilter."""
@@ -75,15 +87,19 @@ class Settings:
 
     def box_bytes(self, box: Box) -> int:
         """The most that one channel of a box takes, from its reading to its coefficients."""
-        stored, real = self.stored.itemsize, 0 if self.labels else self.real.itemsize
+        stored, real = self.stored.itemsize, self.real.itemsize
+        if self.labels:  # Floats are rounded, checked and made int64.
+            real = 2 * stored + 8 if self.stored.kind == "f" else 0
         each = stored + max(stored, real)
         if max(self.filters) > 1:
             copies = len(box) + 4 if self.fills(box) else 2
             each = max(each, copies * real + (stored if self.stored.kind == "c" else 0))
-        return math.prod(shape_of(box)) * (each + (real + 1 if self.masks else 0))
+        return math.prod(shape_of(box)) * each
 
     def converted(self, samples: Array) -> Array:
         """Real samples as the engine reads them. NumPy copies, since it asks for huge pages."""
+        if self.labels and samples.dtype.kind == "f":
+            return as_labels(to_tensor(samples, "source")).contiguous().numpy()
         dtype = samples.dtype.newbyteorder("=") if self.labels else f"f{self.real.itemsize}"
         return np.require(samples, dtype, ["C", "A", "W"])
 
@@ -95,8 +111,8 @@ class Settings:
         return sampling.coefficients(to_tensor(samples, "source"), o).numpy()
 
     def store(self, values: Tensor, out: Array) -> None:
-        if values.is_floating_point() and out.dtype.kind != "f":
-            values = rounded(values, torch_dtype(out.dtype))
+        if values.is_floating_point() and out.dtype.kind in "biu":
+            values = to_type(values, torch_dtype(out.dtype))
         torch.from_numpy(out).copy_(values)
 
     def store_fill(self, out: Array) -> None:
@@ -166,14 +182,22 @@ def _return_freed_memory() -> None:
         trim(0)
 
 
-def _sample_known(s: Settings, piece: Piece, box: Box, samples: Array, out: Array) -> None:
-    """Interpolates the finite samples and their mask, and divides."""
-    known = np.isfinite(samples)
-    values, weight = np.empty((2, *out.shape), samples.dtype)
-    piece.sample(s, s.coefficients(np.where(known, samples, 0), box), values)
-    piece.sample(replace(s, fill=1.0), s.coefficients(known.astype(samples.dtype), box), weight)
-    weight[weight <= 0.5] = np.nan
-    out[...] = np.divide(values, weight, out=values)
+def _sample_around_missing(s: Settings, piece: Piece, box: Box, samples: Array, out: Array) -> None:
+    def pull(values: Tensor, fill: float) -> Tensor:
+        t, result = replace(s, fill=fill), np.empty(out.shape, samples.dtype)
+        piece.sample(t, t.coefficients(values.numpy(), box), result)
+        return torch.from_numpy(result)
+
+    data, sign = torch.from_numpy(samples), torch.ones((), dtype=s.real)
+    if codes.DST1 in s.bound or codes.DST2 in s.bound:
+        # These bounds negate what they mirror, and a sample's weight must not be negated.
+        sign = torch.where(pull(torch.ones_like(data), 0.0) < 0, -sign, sign)
+    values = around_missing(lambda *args: pull(*args).mul_(sign), data, s.fill)
+    s.store(values.mul_(sign), out)
+
+
+class _MissingSamplesError(Exception):
+    """The pieces were sized for a source that has none."""
 
 
 @dataclass(frozen=True)
@@ -181,13 +205,16 @@ class Job:
     settings: Settings
     geometry: Geometry
     room: int  # bytes for one piece
+    expects_missing: bool = False  # whether pieces leave room for the weights of missing samples
 
     def _each(self, piece: Piece) -> int:
         """The bytes for each channel."""
         if piece.box is None:
             return 0
-        s = self.settings
-        weights = math.prod(map(len, piece.region)) * (2 * s.real.itemsize + 2) if s.masks else 0
+        s, weights = self.settings, 0
+        if s.masks and self.expects_missing:
+            count = 5 * math.prod(map(len, piece.region)) + 2 * math.prod(shape_of(piece.box))
+            weights = count * s.real.itemsize
         return piece.per_channel + s.box_bytes(piece.box) + weights
 
     def pieces(self, region: Region, field: Any) -> Iterator[Piece]:
@@ -207,26 +234,34 @@ class Job:
         for half in halves(region, lengths.index(max(lengths))):
             yield from self.pieces(half, field)
 
-    def _channels(self, piece: Piece, box: Box, source: Any, lead: Region, out: Array) -> None:
-        s = self.settings
-        samples = read(source, as_box(lead) + box).reshape(-1, *shape_of(box))
-        if s.stored.kind == "c":
-            for part, t in (np.real, s), (np.imag, replace(s, fill=0.0)):
-                piece.sample(t, t.coefficients(t.converted(part(samples)), box), part(out))
-            return
-        if max(s.filters) > 1:
+    def _sample(self, s: Settings, piece: Piece, box: Box, held: list[Array], out: Array) -> None:
+        """Takes real samples out of `held`, so that no more than two forms of them are alive."""
+        samples = held.pop()
+        if s.stored.kind in "fc" and (s.masks or s.labels):
+            widened_later = False
+        elif max(s.filters) > 1:
             # The prefilter widens integers into its own result, which saves a whole box.
-            widened_later = s.stored.kind != "f" and not s.fills(box)
+            widened_later = not s.fills(box)
         else:
             widened_later = piece.converts
-        # One name for the samples, floats and coefficients, so that no more than two are alive.
-        if s.masks or not widened_later:
+        if not widened_later:
             samples = s.converted(samples)
-        if s.masks and not np.isfinite(samples).all():
-            _sample_known(s, piece, box, samples, out)
+        if s.masks and not torch.from_numpy(samples).sum().isfinite():
+            if not self.expects_missing:
+                raise _MissingSamplesError
+            _sample_around_missing(s, piece, box, samples, out)
             return
         samples = s.coefficients(samples, box)
-        piece.sample(s, samples, out.real)
+        piece.sample(s, samples, out)
+
+    def _channels(self, piece: Piece, box: Box, source: Any, lead: Region, out: Array) -> None:
+        s, held = self.settings, [read(source, as_box(lead) + box).reshape(-1, *shape_of(box))]
+        if s.rounds_copies and max(int(held[0].max()), -int(held[0].min())) > 2**53:
+            raise ValueError("integers above 2**53 would be rounded; take them as labels")
+        if s.stored.kind == "c":
+            self._sample(replace(s, fill=0.0), piece, box, [held[0].imag], out.imag)
+        held[0] = held[0].real
+        self._sample(s, piece, box, held, out.real)
 
     def _compute(self, piece: Piece, source: Any, lead: Region, out: Array) -> None:
         if piece.box is None:
@@ -242,8 +277,7 @@ class Job:
                 target = out[slices(part, lead)][(0,) * len(outer)]
                 self._channels(piece, piece.box, source, part, target)
 
-    def render(self, region: Region, source: Any, field: Any = None) -> Array:
-        """A region of the result, leading axes included."""
+    def _render(self, region: Region, source: Any, field: Any) -> Array:
         rank = len(region) - len(self.settings.size)
         lead, spatial = region[:rank], region[rank:]
         out = np.zeros([len(span) for span in region], self.settings.dtype)
@@ -255,3 +289,9 @@ class Job:
         if out.nbytes >= _LARGE_TILE:
             _return_freed_memory()
         return out
+
+    def render(self, region: Region, source: Any, field: Any = None) -> Array:
+        """A region of the result, leading axes included."""
+        with contextlib.suppress(_MissingSamplesError):
+            return self._render(region, source, field)
+        return replace(self, expects_missing=True)._render(region, source, field)

@@ -1,36 +1,29 @@
-"""Writes a Dask array to Zarr so that a run can stop anywhere and go on later.
+"""Writes a Dask array to Zarr so that a run can stop anywhere and go on later."""
 
-A tile is one chunk. Zarr writes a chunk under another name and then renames it, so the chunks
-that exist are the tiles that are finished, and no other log is kept.
-"""
-
-import contextlib
+import dataclasses
+import functools
 import json
 import operator
 import os
-import uuid
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import dask.array as da
-import dask.threaded
 import zarr
 from dask.base import get_scheduler
-from dask.highlevelgraph import HighLevelGraph
-from dask.system import CPU_COUNT
-from dask.task_spec import Task, TaskRef
-from tqdm.auto import tqdm
-from zarr.codecs import BloscCodec
 
-from interpol.tiled._boxes import Region, slices
-from interpol.tiled._graph import arguments_of, spans_of, tiles
-from interpol.tiled._reading import RECORD, Array
+from interpol.tiled._boxes import Region
+from interpol.tiled._output import Claim, Index, Level, claimed, differences, read_header, record
+from interpol.tiled._reading import RECORD
+from interpol.tiled._running import Runner
+from interpol.tiled._sources import Source, from_dask, result_of
+from interpol.tiled._stores import Pinned
 
-# The layout of the record, in docs/tiled.md. Every later release reads every earlier format.
-FORMAT = 1
-_PARTIAL = "*.partial"
+# Stored tiles this close to the new ones, in relative norm, differ by rounding alone.
+_ROUNDING = 1e-3
+# Tiles that are compared first, so that the wrong input is refused soon.
+_SAMPLE = 16
 
 ZarrArray: TypeAlias = "zarr.Array[Any]"
 
@@ -53,118 +46,97 @@ def _as_json(attributes: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"to_zarr: attributes must be JSON: {error}") from error
 
 
-def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
-    for key in stored | wanted:
-        was, now = stored.get(key), wanted.get(key)
-        if isinstance(was, dict) and isinstance(now, dict):
-            yield from (f"{key} {difference}" for difference in _differences(was, now))
-        elif was != now:
-            yield f"{key} was {was} and is now {now}"
+class _Run:
+    """Brings one stored array up to date with a call."""
 
+    def __init__(
+        self, folder: Path, source: Source, attributes: dict[str, Any], runner: Runner
+    ) -> None:
+        self.source, self.runner, self.array = source, runner, source.array
+        header = read_header(folder)
+        self.before = header["attributes"][RECORD] if header else {}
+        if not any(map(Path.is_file, folder.glob("c/**/*"))):
+            header = None  # A run that stored no tile has left nothing to resume, or to lose.
+        self.attributes = (header.pop("attributes") if header else {}) | attributes
+        stored = dict(self.before.get("arguments", {})) if header else {}
+        stored.pop("memory", None)  # Format 1 has it.
+        if source.default_tiles and stored.get("shape") == list(self.array.shape):
+            self.array = self.array.rechunk(tuple(stored["chunks"]), method="tasks")
+        shape, chunks = self.array.shape, _chunk_shape(self.array)
+        self.arguments = source.identity | {"shape": [*shape], "chunks": [*chunks]}
+        self.arguments |= {"dtype": self.array.dtype.name, "attributes": attributes}
+        if header:
+            self.level = Level(folder, header)
+            stored["dtype"] = header.get("data_type")
+            self.changes = dict(differences(stored, self.arguments))
+        else:
+            self.level, self.changes = Level.new(folder, shape, chunks, self.array.dtype, None), {}
+        if decisive := [text for text in self.changes if self.changes[text]]:
+            raise self._refusal(f"other arguments: {'; '.join(decisive)}")
+        self.proven = bool(header) and source.known and not self.changes
 
-def _reopen(path: Path, arguments: dict[str, Any]) -> ZarrArray:
-    try:
-        record: Any = zarr.open_array(path, mode="r").attrs[RECORD]
-        version = record["format"]
-    except (KeyError, TypeError, ValueError, FileNotFoundError, NotADirectoryError) as error:
-        raise FileExistsError(
-            f"{path} exists, and is no run to resume; remove it or choose another output"
-        ) from error
-    if version != FORMAT:
-        raise ValueError(f"{path} has format {version}, from a later release; upgrade to resume it")
-    if changes := list(_differences(record.get("arguments", {}), arguments)):
-        raise ValueError(
-            f"{path} was started with other arguments: {'; '.join(changes)}. "
+    def _refusal(self, cause: str) -> ValueError:
+        return ValueError(
+            f"{self.level.folder} was started with {cause}. "
             "Repeat those to resume it, or remove it to start again"
         )
-    return zarr.open_array(path, mode="r+")
+
+    def is_finished(self) -> bool:
+        """Also checks the inputs, since no task will vouch for the tiles that are stored."""
+        missing, stored = self.level.split(self.array.chunks)
+        for item in self.source.stored if stored else []:
+            item.verify()
+        return self.proven and not missing and self.before.get("finished", False)
+
+    def _audit(self, stored: dict[Index, Region]) -> list[Index]:
+        """Computes the stored tiles again, and returns those that differ by rounding."""
+        found: dict[Index, tuple[bool, float, float]] = {}
+        # What is finished is never altered. But the releases of format 1 rounded differently.
+        exact = self.before.get("finished") and self.before["format"] > 1
+        for indices in list(stored)[:: len(stored) // _SAMPLE + 1], stored:
+            tiles = {index: stored[index] for index in indices if index not in found}
+            found |= self.runner.map(self.level.compare, self.array, tiles, "checking", len(found))
+            equal, errors, norms = zip(*found.values(), strict=True)
+            if not (all(equal) if exact else sum(errors) <= _ROUNDING**2 * sum(norms)):
+                clues = [text for text in self.changes if "contents was" not in text]
+                cause = "other inputs, as its tiles are not those that this call computes"
+                raise self._refusal("; ".join([cause, *clues]))
+        return [index for index in found if not found[index][0]]
+
+    def mark(self, claim: Claim, finished: bool) -> None:
+        notes = self.attributes | record(finished, arguments=self.arguments)
+        claim.put_header(self.level.folder, self.level.header | {"attributes": notes})
+
+    def begin(self, claim: Claim) -> None:
+        """Afterwards every stored tile is this call's, and the record says so."""
+        header = read_header(self.level.folder)
+        if (header["attributes"][RECORD] if header else {}) != self.before:
+            raise OSError(f"another run is writing {self.level.folder}")
+        _, stored = self.level.split(self.array.chunks)
+        if stale := self._audit(stored) if stored and not self.proven else []:
+            # Should this run be killed here, the output is neither finished nor proven.
+            notes = {RECORD: self.before | {"finished": False}}
+            claim.put_header(self.level.folder, header | {"attributes": self.attributes | notes})
+            for index in stale:
+                claim.remove(self.level.file(index))
+        self.mark(claim, False)
+
+    def finish(self, claim: Claim) -> None:
+        _fill(claim, self.level, self.array, self.runner)
+        for item in self.source.stored:
+            # A remote chunk is known to be there when it is read, but not to be unchanged.
+            if isinstance(item, Pinned) and not item.local:
+                item.verify()
+        self.mark(claim, True)
 
 
-def _open(path: Path, array: da.Array, attributes: dict[str, Any]) -> ZarrArray:
-    chunks = _chunk_shape(array)
-    arguments = arguments_of(array) | {
-        "shape": list(array.shape),
-        "chunks": list(chunks),
-        "attributes": attributes,
-    }
-    # A run that was killed as it began leaves an empty folder, or half a header.
-    if path.exists() and not (path.is_dir() and all(p.match(_PARTIAL) for p in path.iterdir())):
-        return _reopen(path, arguments)
-    record: Any = {"format": FORMAT, "finished": False, "arguments": arguments}
-    return zarr.create_array(
-        path,
-        shape=array.shape,
-        dtype=array.dtype,
-        chunks=chunks,
-        compressors=BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"),
-        attributes={**attributes, RECORD: record},
-        zarr_format=3,
-    )
-
-
-def _mark(out: ZarrArray, finished: bool) -> None:
-    record: Any = out.attrs[RECORD]
-    if record["finished"] != finished:
-        out.attrs[RECORD] = record | {"finished": finished}
-
-
-def _missing(path: Path, out: ZarrArray, array: da.Array) -> dict[tuple[int, ...], Region]:
-    def is_written(index: tuple[int, ...]) -> bool:
-        file = path / out.metadata.encode_chunk_key(index)
-        return file.is_file() and file.stat().st_size > 0  # A power cut can leave it empty.
-
-    found = tiles(spans_of(array.chunks))
-    return {index: region for index, region in found if all(region) and not is_written(index)}
-
-
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno is None:
-            raise
-        message = f"cannot write to {path}: {error.strerror}"
-        raise OSError(error.errno, f"{message}; the finished tiles are kept") from error
-
-
-def _write(path: Path, region: Region, tile: Array) -> None:
-    if not (path / "zarr.json").is_file():
-        raise FileNotFoundError(f"a worker does not see {path}; all must share its file system")
-    with _writing(path):
-        out = zarr.open_array(path, mode="r+")
-        # A chunk of zeros must exist too, or it would count as unfinished.
-        out.with_config({"write_empty_chunks": True})[slices(region)] = tile
-
-
-def _on_threads(graph: Any, keys: set[Any], workers: int, done: Callable[[], Any]) -> None:
-    def after(key: Any, *_: Any) -> None:
-        if key in keys:
-            done()
-
-    # Leaving the pool waits for the running tasks, so nothing is written after an error.
-    with ThreadPoolExecutor(workers) as pool:
-        callbacks = [(None, None, None, after, None)]
-        dask.threaded.get(graph, sorted(keys), pool=pool, callbacks=callbacks)
-
-
-def _on_cluster(graph: Any, keys: set[Any], scheduler: Any, done: Callable[[], Any]) -> None:
-    import distributed
-
-    with contextlib.ExitStack() as stack:
-        client = scheduler
-        if not isinstance(client, distributed.Client):
-            client = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
-        futures = client.get(graph, sorted(keys), sync=False)
-        stack.callback(client.cancel, futures)
-        for future in distributed.as_completed(futures, loop=client.loop):
-            try:
-                future.result()
-            except (distributed.KilledWorker, CancelledError) as error:
-                message = f"the cluster gave up, and the finished tiles are kept: {error}"
-                raise OSError(message) from error
-            future.release()  # Or the loss of its worker would write the tile again.
-            done()
+def _fill(claim: Claim, level: Level, array: da.Array, runner: Runner) -> None:
+    missing, stored = level.split(array.chunks)
+    for folder in {level.file(index).parent for index in missing}:
+        claim.make_folder(folder)
+    runner.map(functools.partial(level.write, claim), array, missing, "writing", len(stored))
+    if missing := level.split(array.chunks)[0]:
+        raise OSError(f"{len(missing)} tiles did not reach {level.folder}; run again to resume")
 
 
 def _current_client() -> Any:
@@ -183,8 +155,9 @@ def to_zarr(
 ) -> ZarrArray:
     """Computes a Dask array into a Zarr folder, and returns that, opened for reading.
 
-    The same call again computes only the tiles that are missing. One with other arguments is
-    refused, and so is a path that holds anything else.
+    The same call again computes only the tiles that are missing. If it cannot tell that its inputs
+    are unchanged, it first checks the stored tiles by computing them again. A call with other
+    arguments or inputs is refused, and so is a path that holds anything else.
 
     Args:
         array: a result of this module, or any Dask array with regular chunks.
@@ -206,31 +179,12 @@ def to_zarr(
     if workers is None and scheduler is None:
         scheduler = _current_client()
 
+    result = result_of(getattr(array.dask, "layers", {}).get(array.name))
+    source = dataclasses.replace(result, array=array) if result else from_dask(array)
     folder = Path(path).resolve()
-    with _writing(folder):
-        out = _open(folder, array, _as_json(attributes or {}))
-        missing = _missing(folder, out, array)
-        if missing:
-            _mark(out, False)
-
-    name = f"write-{uuid.uuid4().hex}"
-    layer: Any = {
-        (name, *i): Task((name, *i), _write, folder, region, TaskRef((array.name, *i)))
-        for i, region in missing.items()
-    }
-    graph = HighLevelGraph.from_collections(name, layer, [array])  # type: ignore[list-item]
-    graph = graph.cull(set(layer))
-    total = array.npartitions
-    with tqdm(total=total, initial=total - len(layer), unit="tile", disable=not progress) as bar:
-        if layer and scheduler is not None:
-            _on_cluster(graph, set(layer), scheduler, bar.update)
-        elif layer:
-            _on_threads(graph, set(layer), workers or CPU_COUNT, bar.update)
-
-    if missing := _missing(folder, out, array):
-        raise OSError(f"{len(missing)} tiles did not reach {folder}; run again to resume")
-    with _writing(folder):
-        for leftover in list(folder.rglob(_PARTIAL)):
-            leftover.unlink(missing_ok=True)
-        _mark(out, True)
+    run = _Run(folder, source, _as_json(attributes or {}), Runner(workers, scheduler, progress))
+    if not run.is_finished():
+        with claimed(folder) as claim:
+            run.begin(claim)
+            run.finish(claim)
     return zarr.open_array(folder, mode="r")

@@ -55,7 +55,7 @@ def test_a_thumbnails_transform_applies_at_full_resolution(image, capsys):
     assert "8/8" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("kind", ["uint16", "labels", "missing", "chain", "ties"])
+@pytest.mark.parametrize("kind", ["uint16", "labels", "missing", "chain", "ties", "halves"])
 def test_the_result_is_the_one_in_memory(kind):
     data, transform, order = noise(2, *FULL.shape, dtype="f8"), AFFINE, 3
     if kind in ("uint16", "labels"):
@@ -67,15 +67,18 @@ def test_the_result_is_the_one_in_memory(kind):
         transform = control.then(AFFINE).then(io.Transform(None, FIELD))
     else:
         transform, order = io.Transform(np.column_stack([np.eye(3), [0.25, -0.25, 1]])), 0
+    if kind == "halves":
+        data, order = (100 * data).astype("i2"), 1
     image, labels = save(data), kind == "labels"
     io.write_transform(transform, "t.h5")
     assert cli.main([*WARP, "--interpolation", str(order), *["--labels"] * labels]) == 0
-    exact = io.Image(image.data if labels else image.data.double(), FULL)
+    exact = io.Image(image.data if kind in ("labels", "halves") else image.data.double(), FULL)
     expected = io.resample(exact, FULL, io.read_transform("t.h5"), order, labels).data.numpy()
     values, _ = result()
     assert values.dtype == data.dtype
     if kind == "uint16":
-        np.testing.assert_allclose(values, expected.clip(0, 65535), atol=2, rtol=0)
+        # Rounding accounts for half a level, and float32 for the rest.
+        np.testing.assert_allclose(values, expected.clip(0, 65535), atol=0.7, rtol=0)
     elif labels:  # In memory, their coordinates are float32.
         assert (values != expected).mean() < 1e-4
     else:
@@ -132,7 +135,6 @@ def test_where_the_geometry_comes_from(image, input):
         ("in.zarr", ["--spacing", "1,1"], "spacing must be 1 or 3 positive sizes"),
         ("in.zarr", ["--origin", "9000,0,0", "-r", "in.zarr"], "no overlap"),
         ("in.zarr", ["--memory", "50k"], "too small for one tile"),
-        ("in.zarr", ["--labels"], "labels are integers"),
         ("in.zarr", ["-o", "out.nii"], "need an output named *.zarr"),
         ("in.zarr", ["-o", "in.zarr"], "would overwrite the input"),
         ("in.zarr", ["-o", "in.zarr/c/out.zarr"], "would overwrite the input"),

@@ -199,13 +199,57 @@ def test_integers_are_rounded_and_clamped(dtype):
     assert_close(wide, exact, 1e-11 * high)
 
 
-@pytest.mark.parametrize("dtype", ["?", "u2", ">i4", "u8"])
+@pytest.mark.parametrize("dtype", ["?", "u2", ">i4", "u8", "f4"])
 def test_labels_are_never_blended(dtype):
     source = np.array([1, 1, 0, 0] if dtype == "?" else [900, 900, 2, 2], dtype)
     if dtype == "u8":
-        source[:2] = 2**62 + 1
+        source[:2] = 2**63 + 1
     ours = tiled.affine_pull(source, [[0.4, 0]], [8], labels=True, chunks=3).compute()
     assert ours.tolist() == source[[0, 0, 1, 1, 2, 2, 2, 3]].tolist()
+
+
+def test_huge_integers_are_copied_exactly_or_refused():
+    source = np.array([-(2**53) - 1, 5, 2**62 + 1])
+    for call in (
+        lambda **more: tiled.affine_pull(source, [[0.4, 0]], [6], 0, **more).compute(),
+        lambda **more: tiled.resize(source, shape=[6], interpolation=0, **more).compute(),
+    ):
+        assert call(labels=True).tolist() == source.repeat(2).tolist()
+        with pytest.raises(ValueError, match=r"above 2\*\*53 would be rounded"):
+            call()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "u2", "c8"])
+@pytest.mark.parametrize("bound", ["zero", "dct2", "dst2", "dft"])
+def test_missing_samples_stay_local_whatever_the_tiles(bound, dtype):
+    source = np.full((90, 80), 100, "c8" if dtype == "c8" else "f4")
+    holed = source.copy()
+    holed[40, 41], holed[2, 70:], holed[60:64, 20:24] = np.nan, np.inf, np.nan
+    options = {"interpolation": 3, "bound": bound, "extrapolate": True, "prefilter": True}
+    matrix = np.array([[1, 0, -6], [0, 1, 0.5]])
+    results = [
+        tiled.affine_pull(hold(holed), matrix, **options, dtype=dtype, chunks=chunks).compute()
+        for hold, chunks in [(np.asarray, -1), (np.asarray, 16), (da.from_array, (45, 33))]
+    ]
+    for result in results[1:]:
+        np.testing.assert_allclose(result, results[0], atol=1 if dtype == "u2" else 1e-3)
+    inside = results[0][25:75, 15:65]
+    lost = inside == 0 if dtype == "u2" else np.isnan(inside)
+    assert lost.sum() == 4 * 3 + 2  # Within the hole, and on either side of the lone sample.
+    np.testing.assert_allclose(inside[~lost], 100, atol=1e-3)
+    if bound in ("dct2", "dst2") and dtype == "f4":
+        assert np.isnan(results[0][[3, 8], 75]).all()  # The row, and its mirror image.
+
+
+def test_missing_samples_stay_local_in_a_thumbnail():
+    source = np.full((120, 120), 7, "f4")
+    source[3, 3], source[40:80, 40:80] = np.nan, np.nan
+    options = {"anchor": "e", "interpolation": 3, "antialias": True}
+    for chunks in 7, 30:
+        small = tiled.resize(source, shape=[30, 30], **options, chunks=chunks).compute()
+        assert np.isnan(small[10:20, 10:20]).all()
+        small[10:20, 10:20] = 7
+        np.testing.assert_allclose(small, 7, atol=1e-4)
 
 
 def test_complex_and_half():
@@ -244,8 +288,9 @@ def test_empty_results(hold):
         ({"memory": "lots"}, ValueError, "memory must be bytes"),
         ({"memory": 100}, ValueError, "budget of 100 B is too small for one tile"),
         ({"fill": np.nan}, ValueError, "NaN fill needs a floating dtype"),
-        ({"labels": True, "fill": -1}, ValueError, "fill must be a whole number, 0 to 255"),
-        ({"labels": True, "source": np.ones((4, 4))}, TypeError, "labels are integers"),
+        ({"labels": True, "fill": -1}, ValueError, "fill must be a whole number from 0 to 255"),
+        ({"labels": True, "source": np.ones((4, 4), "c8")}, TypeError, "labels are real"),
+        ({"source": np.ones((4, 4), "i8"), "fill": 2**53 + 1}, ValueError, "fill must be a whole"),
         ({"source": np.ones((4, 4), "c8"), "dtype": float}, TypeError, "cannot hold a result"),
     ],
 )

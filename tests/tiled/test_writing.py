@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -14,7 +15,6 @@ import pytest
 import zarr
 
 from interpol import cli, io, tiled
-from interpol.tiled import _writing
 
 MATRIX = [[0.98, 0.1, -3.2], [-0.1, 0.98, 5.5]]
 
@@ -45,14 +45,14 @@ def is_finished(folder):
 
 def fail_after(monkeypatch, count, error):
     """Lets that many chunks reach the disk."""
-    store, left = zarr.storage.LocalStore.set, iter(range(count))
+    write, left = Path.write_bytes, iter(range(count))
 
-    async def failing(self, key, value):
-        if key.startswith("c/") and next(left, None) is None:
+    def failing(self, data):
+        if not bytes(data).startswith(b"{") and next(left, None) is None:
             raise error
-        await store(self, key, value)
+        write(self, data)
 
-    monkeypatch.setattr(zarr.storage.LocalStore, "set", failing)
+    monkeypatch.setattr(Path, "write_bytes", failing)
 
 
 def assert_resumes(array, out):
@@ -78,15 +78,9 @@ def test_writes_the_array_and_its_attributes(source, tmp_path, capsys):
 
 
 def test_an_interrupted_run_resumes(source, tmp_path, monkeypatch):
-    write, out = _writing._write, tmp_path / "out.zarr"
-
-    def interrupted(*args):
-        if len(chunks(out)) >= 7:
-            raise KeyboardInterrupt
-        write(*args)
-
+    out = tmp_path / "out.zarr"
     with monkeypatch.context() as patch:
-        patch.setattr(_writing, "_write", interrupted)
+        fail_after(patch, 7, KeyboardInterrupt())
         with pytest.raises(KeyboardInterrupt):
             tiled.to_zarr(warped(source), out, workers=2)
     with pytest.raises(ValueError, match="is unfinished"):
@@ -136,7 +130,6 @@ def test_an_unreadable_chunk(source, tmp_path):
         ({"dtype": "f4"}, "dtype was"),
         ({"shape": [160, 127]}, "shape was"),
         ({"chunks": 64}, "chunks was"),
-        ({"memory": "1GB"}, "memory was"),
         ({"memory": 3000}, "too small for one tile"),
     ],
 )
@@ -151,7 +144,7 @@ def test_other_arguments_are_refused(source, tmp_path, change, message):
 
 def test_other_inputs_are_refused(source, tmp_path):
     data, field = source[:], np.zeros((160, 128, 2))
-    other = zarr.create_array(tmp_path / "other.zarr", data=data, chunks=(32, 32))
+    other = zarr.create_array(tmp_path / "other.zarr", data=data // 2, chunks=(32, 32))
     pairs = [
         (warped(source, chunks=-1), warped(other, chunks=-1), "source zarr was"),
         (warped(data, chunks=-1), warped(data + 1, chunks=-1), "source sha256 was"),
@@ -164,6 +157,50 @@ def test_other_inputs_are_refused(source, tmp_path):
             tiled.to_zarr(second, tmp_path / str(i))
     with pytest.raises(ValueError, match="attributes spacing was None"):
         tiled.to_zarr(pairs[0][0], tmp_path / "0", attributes={"spacing": [1, 1]})
+
+
+def test_a_run_that_stored_nothing_gives_way(source, tmp_path):
+    with pytest.raises(ValueError, match="labels must be whole numbers"):
+        tiled.to_zarr(warped(source[:] + 0.5, labels=True, chunks=-1), tmp_path / "out")
+    assert tiled.to_zarr(warped(source), tmp_path / "out").attrs["interpol"]["finished"]
+
+
+@pytest.mark.parametrize("then", [lambda a: a, lambda a: a // 2])
+def test_a_smaller_budget_resumes_with_the_stored_tiles(source, tmp_path, then):
+    first, second = (then(warped(source, chunks=None, memory=m)) for m in (140_000, 70_000))
+    assert first.npartitions < second.npartitions
+    expected = tiled.to_zarr(first, out := tmp_path / "out.zarr")[:]
+    (out / "c/1/0").unlink()
+    stored = zarr.open_array(out, mode="r+")
+    stored.attrs["interpol"] = stored.attrs["interpol"] | {"finished": False}
+    kept = chunks(out)
+    resumed = tiled.to_zarr(second, out)
+    assert resumed.chunks == first.chunksize
+    np.testing.assert_allclose(resumed[:], expected, rtol=0, atol=1)
+    assert is_finished(out)
+    if then(first) is first:
+        assert kept.items() < chunks(out).items()
+
+
+@pytest.mark.parametrize("removed", [True, False])
+def test_a_run_writes_only_into_the_output_that_it_opened(tmp_path, removed):
+    out, started = tmp_path / "out.zarr", []
+
+    def overtaken(block):
+        if chunks(out) and not started:
+            started.append(True)
+            if removed:
+                shutil.rmtree(out)
+            tiled.to_zarr(newer, out, workers=1)
+        return block
+
+    older = da.ones(40, chunks=4).map_blocks(overtaken, meta=np.empty(0))
+    newer = da.full(40, 2.0 if removed else 1.0, chunks=4)
+    with pytest.raises(OSError, match="it was removed, another run has taken it over"):
+        tiled.to_zarr(older, out, workers=1)
+    np.testing.assert_array_equal(zarr.open_array(out)[:], newer)
+    assert zarr.open_array(out).attrs["interpol"]["arguments"]["dask"] == newer.name
+    assert is_finished(out)
 
 
 def test_nothing_else_is_overwritten(source, tmp_path):
@@ -235,9 +272,9 @@ def test_format_1_resumes_and_a_later_one_is_refused(tmp_path):
     stored[:4] = 99
     out = tiled.to_zarr(array, tmp_path, attributes={"spacing": [0.5]})
     assert out[:].tolist() == [99, 99, 99, 99, 20, 25, 30]
-    assert out.attrs["interpol"] == FORMAT_1["attributes"]["interpol"] | {"finished": True}
-    stored.attrs["interpol"] = {"format": 2}
-    with pytest.raises(ValueError, match="format 2, from a later release"):
+    assert is_finished(tmp_path)
+    stored.attrs["interpol"] = {"format": 3}
+    with pytest.raises(ValueError, match="format 3, from a later release"):
         tiled.to_zarr(array, tmp_path)
 
 
@@ -260,11 +297,11 @@ def forked():
         yield
 
 
-def test_a_cluster_that_loses_a_worker(source, tmp_path, forked):
-    out, marker = tmp_path / "out.zarr", tmp_path / "killed"
-    copied = da.from_zarr(source).map_blocks(np.copy)
-    fragile = warped(copied).map_blocks(_die_once, out, marker, meta=np.empty((0, 0), "u2"))
-    expected = warped(source).compute()
+@pytest.fixture
+def cluster(tmp_path, forked, monkeypatch):
+    """Its workers are processes, in a folder that holds another array named in.zarr."""
+    zarr.create_array(tmp_path / "elsewhere/in.zarr", shape=(160, 128), chunks=(32, 32), dtype="u2")
+    monkeypatch.chdir(tmp_path)
     loopback = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     cluster = distributed.LocalCluster(
         n_workers=2,
@@ -275,30 +312,61 @@ def test_a_cluster_that_loses_a_worker(source, tmp_path, forked):
         scheduler_kwargs=loopback,
         local_directory=str(tmp_path),
     )
-    with cluster, distributed.Client(cluster):
-        np.testing.assert_array_equal(tiled.to_zarr(fragile, out)[:], expected)
-        assert marker.exists()
-        assert is_finished(out)
+    with cluster, distributed.Client(cluster) as client:
+        client.run(os.chdir, tmp_path / "elsewhere")
+        yield cluster
 
-        # A source that lives on the workers, and a field that they must read first.
-        field = da.random.default_rng(0).standard_normal((160, 128, 2), chunks=50)
-        ours = tiled.warp(da.from_zarr(source).persist(), field, chunks=64).compute()
-        here = tiled.warp(source, field, chunks=64).compute(scheduler="sync")
-        np.testing.assert_array_equal(ours, here)
 
-        io.write_transform(io.Transform(MATRIX), tmp_path / "t.tfm")
-        command = ["warp", f"{tmp_path}/in.zarr", "-t", f"{tmp_path}/t.tfm", "--spacing", "1"]
-        command += ["--chunks", "64", "-o"]
-        address = ["--scheduler", cluster.scheduler_address]
-        assert cli.main([*command, f"{tmp_path}/far.zarr", *address]) == 0
-        assert cli.main([*command, f"{tmp_path}/near.zarr", "--workers", "1"]) == 0
-        assert files(tmp_path / "far.zarr") == files(tmp_path / "near.zarr")
+def test_workers_in_another_folder(source, cluster):
+    relative, expected = zarr.open_array("in.zarr"), warped(source).compute(scheduler="sync")
+    with zarr.storage.ZipStore("in.zip", mode="w") as archive:
+        zarr.create_array(archive, data=source[:], chunks=(32, 32))
+    np.save("in.npy", source[:])
+    kinds = [
+        relative,
+        zarr.open_array(zarr.storage.ZipStore("in.zip"), mode="r"),
+        np.load("in.npy", mmap_mode="r"),
+        da.from_zarr("in.zarr") + 0,
+        da.from_zarr(relative, inline_array=True),
+        da.from_delayed(dask.delayed(lambda: relative[:])(), source.shape, "u2"),
+    ]
+    for i, kind in enumerate(kinds):
+        np.testing.assert_array_equal(tiled.to_zarr(warped(kind), f"{i}.zarr")[:], expected)
+    np.testing.assert_array_equal(tiled.to_zarr(da.from_zarr("in.zarr"), "copy.zarr"), source[:])
 
-        chunk = tmp_path / "in.zarr/c/2/3"
-        good = chunk.read_bytes()
-        chunk.write_bytes(b"damaged")
-        with pytest.raises(OSError, match="cannot read chunk c/2/3"):
-            tiled.to_zarr(warped(source), tmp_path / "bad.zarr", scheduler=cluster)
-        chunk.write_bytes(good)
-        mended = tiled.to_zarr(warped(source), tmp_path / "bad.zarr")
-        np.testing.assert_array_equal(mended[:], expected)
+    io.write_transform(io.Transform(MATRIX), "t.tfm")
+    command = ["warp", "in.zarr", "-t", "t.tfm", "--spacing", "1", "--chunks", "64", "-o"]
+    assert cli.main([*command, "far.zarr", "--scheduler", cluster.scheduler_address]) == 0
+    assert cli.main([*command, "near.zarr", "--workers", "1"]) == 0
+    assert files("far.zarr") == files("near.zarr")
+
+    # A store of another class cannot be pointed at the client's folder.
+    wrapped = zarr.open_array(zarr.storage.WrapperStore(zarr.storage.LocalStore("0.zarr")))
+    with pytest.raises(OSError, match="not seen from here"):
+        tiled.to_zarr(warped(wrapped), "wrapped.zarr")
+    assert not is_finished("wrapped.zarr")
+
+
+def test_a_cluster_that_loses_a_worker(source, tmp_path, cluster):
+    out, marker = tmp_path / "out.zarr", tmp_path / "killed"
+    copied = da.from_zarr(source).map_blocks(np.copy)
+    fragile = warped(copied).map_blocks(_die_once, out, marker, meta=np.empty((0, 0), "u2"))
+    expected = warped(source).compute(scheduler="sync")
+    np.testing.assert_array_equal(tiled.to_zarr(fragile, out)[:], expected)
+    assert marker.exists()
+    assert is_finished(out)
+
+    # A source that lives on the workers, and a field that they must read first.
+    field = da.random.default_rng(0).standard_normal((160, 128, 2), chunks=50)
+    ours = tiled.warp(da.from_zarr(source).persist(), field, chunks=64).compute()
+    here = tiled.warp(source, field, chunks=64).compute(scheduler="sync")
+    np.testing.assert_array_equal(ours, here)
+
+    chunk = tmp_path / "in.zarr/c/2/3"
+    good = chunk.read_bytes()
+    chunk.write_bytes(b"damaged")
+    with pytest.raises(OSError, match="cannot read chunk c/2/3"):
+        tiled.to_zarr(warped(source), tmp_path / "bad.zarr", scheduler=cluster)
+    chunk.write_bytes(good)
+    mended = tiled.to_zarr(warped(source), tmp_path / "bad.zarr")
+    np.testing.assert_array_equal(mended[:], expected)
