@@ -11,9 +11,8 @@ import torch
 import zarr
 
 from interpol import cli, io
-from interpol.io._reading import itk_array
+from interpol.io._formats.itk import itk_array, to_itk
 from interpol.io._transform import ControlGrid
-from interpol.io._writing import to_itk
 from tests.tiled.test_values import noise
 from tests.tiled.test_writing import chunks, files, is_finished
 
