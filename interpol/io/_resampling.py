@@ -1,7 +1,7 @@
 """Resamples an image onto a geometry."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,10 +14,7 @@ from interpol._engine.arguments import per_axis
 from interpol.io._image import Array, Geometry, Image, lifted
 from interpol.io._placing import placed
 from interpol.io._transform import Transform, voxel_options
-from interpol.io._values import around_missing, as_labels, check_fill, to_type
-
-# Takes (C, *source) and a fill to (C, *target), of the same type. Integers vote.
-Pull = Callable[[Tensor, float], Tensor]
+from interpol.io._values import Pull, around_missing, check_fill, to_type, vote_labels
 
 # Beyond this many voxels, a float32 coordinate is off by more than 1e-4 after a few operations.
 _LONG_AXIS = 512
@@ -39,18 +36,6 @@ def sigmas_of(matrix: Array) -> list[float]:
     """The blur along each axis of the source that keeps a homogeneous voxel map from aliasing."""
     steps = np.linalg.norm(matrix[:-1, :-1], axis=1)
     return [0.5 * math.sqrt(step * step - 1) if step > 1.01 else 0.0 for step in steps]
-
-
-def _vote(pull: Pull, data: Tensor, fill: float) -> Tensor:
-    if not data.is_floating_point():
-        return pull(data, fill)
-    # Missing voxels are one more label.
-    missing = -(2**53)
-    whole = as_labels(data.nan_to_num(0, math.inf, -math.inf)).masked_fill_(data.isnan(), missing)
-    fill = missing if math.isnan(fill) else fill
-    check_fill(fill, whole.dtype)
-    out = pull(whole, fill)
-    return out.to(data.dtype).masked_fill_(out == missing, math.nan)
 
 
 def _vote_colours(pull: Pull, data: Tensor, fill: float) -> Tensor:
@@ -116,7 +101,7 @@ def _resample(
     if labels and "colour" in image.axes:
         return _vote_colours(pull, by_time, fill)
     if labels:
-        return _vote(pull, data, fill)
+        return vote_labels(pull, data, fill)
     if order == 0 and not any(sigmas):
         return pull(data, fill)
     if image.has_alpha:

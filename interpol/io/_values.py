@@ -8,6 +8,9 @@ from torch import Tensor
 
 from interpol.ndimage._arrays import rounded
 
+# Takes (C, *source) and a fill to (C, *target), of the same type. Integers vote.
+Pull = Callable[[Tensor, float], Tensor]
+
 
 def to_type(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Integers are rounded half away from zero, and clamped."""
@@ -33,7 +36,20 @@ def as_labels(data: Tensor) -> Tensor:
     return whole.long()
 
 
-def around_missing(pull: Callable[[Tensor, float], Tensor], data: Tensor, fill: float) -> Tensor:
+def vote_labels(pull: Pull, data: Tensor, fill: float) -> Tensor:
+    """`pull(data, fill)`, also for labels that are stored as floats."""
+    if not data.is_floating_point():
+        return pull(data, fill)
+    # Missing voxels are one more label.
+    missing = -(2**53)
+    whole = as_labels(data.nan_to_num(0, math.inf, -math.inf)).masked_fill_(data.isnan(), missing)
+    fill = missing if math.isnan(fill) else fill
+    check_fill(fill, whole.dtype)
+    out = pull(whole, fill)
+    return out.to(data.dtype).masked_fill_(out == missing, math.nan)
+
+
+def around_missing(pull: Pull, data: Tensor, fill: float) -> Tensor:
     """`pull(data, fill)`, with voxels that are not finite left out instead of spreading.
 
     The result is NaN where missing voxels have half of the weight or more.

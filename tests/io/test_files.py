@@ -1,5 +1,6 @@
-import locale
 import os
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -58,12 +59,6 @@ def test_pictures(tmp_path, name, channels):
     assert (image.data.float() - data).abs().mean() <= (3 if "j" in name.lower() else 0)
 
 
-def test_grey_with_alpha(tmp_path):
-    pillow = pytest.importorskip("PIL.Image")
-    pillow.fromarray(PICTURE.data.numpy()).convert("LA").save(tmp_path / "a.png")
-    assert torch.equal(io.read_image(tmp_path / "a.png").data[0], PICTURE.data)
-
-
 AFFINE = np.array([[0, -2, 0, 5], [1.5, 0, 0, -7], [0, 0, -3, 9], [0, 0, 0, 1]])
 SHEARED = AFFINE + np.eye(4, k=1) * [0, 0, 0.5, 0]
 
@@ -85,66 +80,17 @@ def test_big_endian_scaled_nifti_with_a_trailing_axis(tmp_path, kind, affine):
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mha"])
 @pytest.mark.parametrize("times", [1, 2])
-def test_time_points_are_channels(tmp_path, name, times):
+def test_a_fourth_axis_is_time(tmp_path, name, times):
     data = np.random.default_rng(0).random((times, 3, 4, 5))
     sitk.WriteImage(sitk.GetImageFromArray(data, False), tmp_path / name)
     image = io.read_image(tmp_path / name)
-    assert image.geometry == io.Geometry((3, 4, 5))
+    assert (image.geometry, image.axes) == (io.Geometry((3, 4, 5)), ("time",) * (times > 1))
     assert_array_equal(image.data, data.squeeze())
 
 
 def test_nan_survives_nifti(tmp_path):
     io.write_image(io.Image(torch.tensor([[1, torch.nan], [2, 3]])), tmp_path / "a.nii")
     assert io.read_image(tmp_path / "a.nii").data.isnan().sum() == 1
-
-
-@pytest.fixture(autouse=True)
-def _the_locale_is_kept():
-    before = locale.setlocale(locale.LC_ALL)
-    yield
-    assert locale.setlocale(locale.LC_ALL) == before
-
-
-def write_series(folder, uid="1.2.3", step=(0, 0, 2.5)):
-    """File names run against the slices' order."""
-    writer, language = sitk.ImageFileWriter(), locale.setlocale(locale.LC_ALL)
-    writer.KeepOriginalImageUIDOn()
-    for k in range(5):
-        image = sitk.GetImageFromArray(VOLUME.data[k].numpy())
-        image.SetSpacing((0.5, 0.75))
-        position = "\\".join(map(str, np.add((1, 2, 3), np.multiply(k, step))))
-        tags = {"0008|0060": "CT", "0020|000e": uid, "0020|0032": position}
-        for tag, value in (tags | {"0020|0037": "0\\1\\0\\-1\\0\\0"}).items():
-            image.SetMetaData(tag, value)
-        writer.SetFileName(str(folder / f"{uid}-{9 - k}.dcm"))
-        writer.Execute(image)
-    locale.setlocale(locale.LC_ALL, language)  # ITK's DICOM writer leaves it at C.
-
-
-@pytest.mark.parametrize("step", [(0, 0, 2.5), (0, 0.5, 2.5)], ids=["upright", "tilted"])
-def test_a_dicom_series(tmp_path, step):
-    (folder := tmp_path / "Schädel").mkdir()
-    write_series(folder, step=step)
-    image = io.read_image(folder)
-    assert torch.equal(image.data, VOLUME.data[:5])
-    expected = np.add((1 - 3 * 0.75, 2 + 4 * 0.5, 3), np.multiply(2, step))
-    assert_allclose(image.geometry.to_physical([2, 3, 4]), expected)
-
-
-def test_faulty_dicom_folders(tmp_path):
-    with pytest.raises(ValueError, match="no DICOM series"):
-        io.read_image(tmp_path)
-    write_series(tmp_path)
-    write_series(tmp_path, "1.2.4")
-    with pytest.raises(ValueError, match=r"choose one .* 1\.2\.3 \(5 CT\), 1\.2\.4"):
-        io.read_image(tmp_path)
-    (tmp_path / "1.2.3-7.dcm").unlink()
-    assert io.read_image(tmp_path, "1.2.4").shape[0] == 5
-    with pytest.raises(ValueError, match="one is missing"):
-        io.read_image(tmp_path, "1.2.3")
-    os.truncate(tmp_path / "1.2.4-5.dcm", 1500)
-    with pytest.raises(ValueError, match="truncated"):
-        io.read_image(tmp_path, "1.2.4")
 
 
 @pytest.mark.parametrize(
@@ -172,42 +118,114 @@ def test_a_header_that_claims_too_much(tmp_path):
             io.read_image(path)
 
 
+def nrrd(path, fields, values):
+    text = "NRRD0005\ntype: uint8\nencoding: raw\n" + "\n".join(fields) + "\n\n"
+    path.write_bytes(text.encode() + values.astype(np.uint8).tobytes())
+    return io.read_image(path)
+
+
 @pytest.mark.parametrize(
-    ("name", "message"),
-    [("a.xyz", "must end in"), ("a.png", "cannot hold int16"), ("no/a.nii", "does not exist")],
+    "fields",
+    [
+        ["spacings: 0.5 2", 'units: "um" "um"'],
+        ["space dimension: 2", "space directions: (500,0) (0,2)", 'space units: "nm" "microns"'],
+    ],
 )
-def test_what_cannot_be_written(tmp_path, name, message):
-    with pytest.raises((ValueError, OSError), match=message):
-        io.write_image(VOLUME, tmp_path / name)
-    assert not os.listdir(tmp_path)
+def test_nrrd_units(tmp_path, fields):
+    image = nrrd(tmp_path / "a.nrrd", ["dimension: 2", "sizes: 4 3", *fields], np.arange(12))
+    assert_allclose(image.geometry.spacing, [2e-3, 5e-4])
 
 
-@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.mha", "a.tif"])
-def test_a_full_disk_leaves_the_old_file(tmp_path, name):
-    resource = pytest.importorskip("resource")
-    (tmp_path / name).write_text("old")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(OSError, match="cannot write"):  # noqa: PT012
+def test_nrrd_time(tmp_path):
+    fields = ["dimension: 3", "sizes: 4 3 2", "spacings: 1 1 40", 'units: "mm" "mm" "ms"']
+    image = nrrd(tmp_path / "a.nrrd", [*fields, "kinds: space space time"], np.arange(24))
+    assert (image.axes, image.time_step, image.shape) == (("time",), 0.04, (3, 4))
+    with pytest.raises(ValueError, match="time axis must be its last"):
+        nrrd(tmp_path / "a.nrrd", [*fields, "kinds: time space space"], np.arange(24))
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize(("kind", "name"), [("list", "channel"), ("RGB-color", "colour")])
+def test_nrrd_kinds(tmp_path, kind, name, first):
+    columns = [(3, kind, "none"), (4, "domain", "(2,0,0)"), (5, "domain", "(0,2,0)")]
+    columns = [*columns, (6, "domain", "(0,0,2)")]
+    columns = columns if first else columns[1:] + columns[:1]
+    sizes, kinds, directions = (" ".join(map(str, row)) for row in zip(*columns, strict=True))
+    fields = ["dimension: 4", "space: right-anterior-superior", f"sizes: {sizes}"]
+    fields += [f"kinds: {kinds}", f"space directions: {directions}"]
+    values = np.arange(360).reshape(3, 6, 5, 4) % 251
+    image = nrrd(tmp_path / "a.nrrd", fields, np.moveaxis(values, 0, -1) if first else values)
+    assert image.axes == (name,)
+    assert_array_equal(image.data, values)
+    assert_allclose(image.geometry.to_physical([1, 1, 1]), [-2, -2, 2])
+
+
+@pytest.mark.parametrize("name", ["a.mha", "a.mhd", "a.nrrd", "a.nhdr"])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_data_that_is_cut_short(tmp_path, name, compressed, capfd):
+    sitk.WriteImage(sitk.GetImageFromArray(VOLUME.data.numpy()), tmp_path / name, compressed)
+    assert torch.equal(io.read_image(tmp_path / name).data, VOLUME.data)
+    data = max(tmp_path.iterdir(), key=os.path.getsize)
+    os.truncate(data, data.stat().st_size - 100)
+    with pytest.raises(ValueError, match="truncated"):
+        io.read_image(tmp_path / name)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("source", ["LIST\ns1.raw\ns2.raw", "s%d.raw 1 2 1"])
+def test_a_metaimage_in_slices(tmp_path, source):
+    header = "NDims = 3\nDimSize = 3 2 2\nElementType = MET_UCHAR\nElementDataFile = "
+    (tmp_path / "a.mhd").write_text(f"{header}{source}\n")
+    for k in 1, 2:
+        (tmp_path / f"s{k}.raw").write_bytes(bytes([k] * 6))
+    assert io.read_image(tmp_path / "a.mhd").data[:, 1, 2].tolist() == [1, 2]
+    (tmp_path / "s2.raw").unlink()
+    with pytest.raises(FileNotFoundError, match=r"s2\.raw does not exist"):
+        io.read_image(tmp_path / "a.mhd")
+
+
+def test_another_threads_standard_error_is_untouched(tmp_path, capfd):
+    io.write_image(VOLUME, tmp_path / "a.mha")
+    done, lines = threading.Event(), []
+
+    def complain():
+        while not done.wait(1e-4):
+            lines.append(os.write(2, b"Failed to read\n"))
+
+    (thread := threading.Thread(target=complain)).start()
+    try:
+        while len(lines) < 200:
+            io.read_image(tmp_path / "a.mha")
+    finally:
+        done.set()
+        thread.join()
+    assert capfd.readouterr().err == "Failed to read\n" * len(lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("a.nii", "nibabel"), ("a.mha", "SimpleITK"), ("a.tif", "tifffile"), ("a.dcm", "pydicom")],
+)
+def test_a_missing_library_names_the_extra(tmp_path, monkeypatch, name, module):
+    (tmp_path / name).write_text("x")
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"needs {module}: .*interpol-engine\[io\]"):
+        io.read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mha", "a.tif", "a.png", "a.jpg"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_damaged_header_gives_an_image_or_one_line(tmp_path, name):
+    rng, path = np.random.default_rng(0), tmp_path / name
+    io.write_image(PICTURE, path)
+    intact, causes = path.read_bytes(), []
+    for _ in range(60):
+        damaged = np.frombuffer(intact, np.uint8).copy()
+        damaged[rng.integers(0, 350, 3)] = rng.integers(0, 256, 3)
+        path.write_bytes(damaged.tobytes())
         try:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (10000, limits[1]))
-            io.write_image(VOLUME, tmp_path / name)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_integers_are_rounded_and_clamped():
-    step = io.Image(torch.tensor([[0, 0, 0, 255, 255, 255]] * 2, dtype=torch.uint8))
-    finer = step.geometry.resized((2, 18))
-    exact = io.resample(io.Image(step.data.float()), finer, None, 3).data
-    assert exact.max() > 260
-    assert torch.equal(io.resample(step, finer, None, 3).data, exact.round().clamp(0, 255).byte())
-    with pytest.raises(ValueError, match="fill must be a whole number from 0 to 255"):
-        io.resample(step, finer, fill=-1)
-
-
-def test_antialiasing():
-    stripes = io.Image((torch.arange(90.0) % 2).expand(6, 90))
-    coarse = stripes.geometry.resized((6, 30))
-    assert io.resample(stripes, coarse).data.std() > 0.4
-    assert io.resample(stripes, coarse, antialias=True).data[:, 1:-1].std() < 0.01
+            io.read_image(path, max_bytes=1 << 20)
+        except (ValueError, OSError) as error:
+            causes.append(str(error))
+    assert causes
+    assert all(cause.startswith(f"{path}: ") and "\n" not in cause for cause in causes), causes

@@ -70,6 +70,7 @@ def obstacle(path: Path | str, image: Image, geometry: Geometry | None = None) -
     if image.data.is_complex():
         return "only real numbers are written, and this image is complex"
     if reason := _WRITERS[kind].load().obstacle(kind, image):
-        fit = [k for k in (".nii.gz", ".nrrd", ".tif") if not _WRITERS[k].load().obstacle(k, image)]
+        kinds = ".png", ".nii.gz", ".nrrd", ".tif"
+        fit = [k for k in kinds if not _WRITERS[k].load().obstacle(k, image)]
         return f"{reason}; use {' or '.join(fit)}"
     return None

@@ -116,7 +116,9 @@ def _image(path: Path) -> Any:
         if any(name in dataset for name in _PIXEL_DATA):
             return dataset
         kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
-        if not kind or "Image" in kind.name:
+        # Either of these comes after the class, so the class is not cut short.
+        intact = "SeriesInstanceUID" in dataset or "DirectoryRecordSequence" in dataset
+        if not kind or "Image" in kind.name or not (intact or kind.name.endswith("Storage")):
             raise RefusalError("the file is truncated, damaged or not DICOM: it has no pixels")
         return kind.name
 

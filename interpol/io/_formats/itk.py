@@ -5,7 +5,7 @@ import math
 import re
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,6 @@ from interpol.io._files import PathLike, RefusalError, extension, require
 from interpol.io._formats.header import Header, note, notice, read_note, to_array, with_note
 from interpol.io._image import Geometry, Image
 from interpol.io._units import millimetres, seconds
-
-# What NRRD's kinds of axis mean. The other kinds that are not spatial are channels.
-_KINDS = {"rgb-color": "colour", "rgba-color": "colour", "3-color": "colour", "time": "time"}
-_SPATIAL = ("domain", "space", "???", "none")
 
 
 @contextlib.contextmanager
@@ -44,9 +40,10 @@ def itk_errors(path: PathLike, action: str = "read") -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        cause = str(error).strip().rpartition("\n")[2]
+        cause = re.sub(r"^ITK ERROR: \S+ ", "", str(error).strip().rpartition("\n")[2])
         if action == "read":
-            raise ValueError(f"{path}: the file is truncated or damaged ({cause})") from error
+            message = f"{path}: the file is truncated, damaged or unsupported ({cause})"
+            raise ValueError(message) from error
         raise OSError(f"{path}: cannot {action} it: {cause}") from error
 
 
@@ -124,16 +121,22 @@ def _check_data(
         raise RefusalError(f"the file is truncated: it has {found:,} of {size:,} bytes of voxels")
 
 
-def _in_millimetres(path: Path, geometry: Geometry, fields: dict[str, str]) -> Geometry:
-    stated = fields.get("spaceunits") or fields.get("units") or fields.get("distanceunits", "")
-    units = [u for u in re.findall(r'[^"\s]+', stated) if u.strip("?") and not seconds(u)]
-    if not units:
-        return geometry
+def _in_millimetres(path: Path, geometry: Geometry, stated: list[str]) -> Geometry:
+    units = [unit for unit in stated if unit.strip("?") and not seconds(unit)] or ["mm"]
     if not all(factors := [millimetres(unit) or 0 for unit in units]):
-        notice(path, f"the unit {stated} is no known length, and is taken as millimetres")
+        notice(path, f"the units {units} are not all known lengths, and are taken as millimetres")
         return geometry.tagged()
     scale = np.resize(factors, geometry.ndim)[:, None]
     return Geometry.from_matrix(geometry.shape, geometry.matrix[:-1] * scale).tagged(None, units[0])
+
+
+def _meaning(kinds: list[str], dtype: np.dtype[Any]) -> str | None:
+    """Of the components, from NRRD's kinds of axis."""
+    if {"rgb-color", "rgba-color", "3-color"} & set(kinds):
+        return "colour"
+    if any("vector" in kind for kind in kinds):
+        return None if dtype == np.uint8 else "vector"  # SimpleITK saves colours as vectors.
+    return "channel" if kinds else None
 
 
 def read(path: Path, series: str | None) -> Header:
@@ -154,14 +157,18 @@ def read(path: Path, series: str | None) -> Header:
     dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
     geometry, components = itk_geometry(reader), reader.GetNumberOfComponents()
     size = math.prod(geometry.shape) * components * dtype.itemsize
-    times, step = math.prod(geometry.shape[:-3]), None
-    if geometry.ndim > 3:
-        step = None if geometry.spacing[-4] == 1 else geometry.spacing[-4]
-        geometry = Geometry.from_matrix(geometry.shape[-3:], geometry.matrix[:3, -4:])
-    kinds = [k for k in fields.get("kinds", "").lower().split() if k not in _SPATIAL]
-    name = _KINDS.get(kinds[0], "channel") if kinds else None
-    if kinds and "vector" in kinds[0]:
-        name = None if dtype == np.uint8 else "vector"  # SimpleITK saves colours as vectors.
+    kinds = fields.get("kinds", "").lower().split()
+    if "time" in kinds[:-1]:
+        raise RefusalError("its time axis must be its last")
+    ndim = min(geometry.ndim - ("time" in kinds), 3)
+    times, step = math.prod(geometry.shape[:-ndim]), None
+    units = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
+    if geometry.ndim > ndim:
+        step, factor = geometry.spacing[-ndim - 1], seconds([None, *units][-1])
+        step = None if step == 1 and not factor else step * (factor or 1)
+        geometry = Geometry.from_matrix(geometry.shape[-ndim:], geometry.matrix[:ndim, -ndim - 1 :])
+    geometry = _in_millimetres(path, geometry, units or fields.get("distanceunits", "").split())
+    name = _meaning(kinds, dtype)
 
     def load() -> NDArray[Any]:
         if not nrrd:
@@ -170,8 +177,7 @@ def read(path: Path, series: str | None) -> Header:
             reader.SetFileName(alias)
             return itk_array(reader.Execute()).reshape(components, times, -1).swapaxes(0, 1)
 
-    axes = {"time": times * components} if name == "time" else {"time": times, name: components}
-    geometry = _in_millimetres(path, geometry.tagged(None, "mm"), fields)
+    axes = {"time": times, name: components}
     text = reader.GetMetaData("interpol") if reader.HasMetaDataKey("interpol") else None
     return with_note(
         Header(geometry, axes, dtype, load, {"time_step": step}, files), read_note(text)
@@ -182,9 +188,11 @@ def obstacle(kind: str, image: Image) -> str | None:
     return None
 
 
-def write(image: Image, path: Path) -> None:
+def write(image: Image, path: Path, keys: Mapping[str, str] = {}) -> None:
+    """`keys` are further fields for the header."""
     result = to_itk(image)
-    result.SetMetaData("interpol", note(image))
+    for key, value in {"interpol": note(image), **keys}.items():
+        result.SetMetaData(key, value)
     try:
         require("SimpleITK").WriteImage(result, str(path))
         read(path, None).load()  # ITK's writers may say nothing of a full disk.

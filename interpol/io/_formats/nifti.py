@@ -133,8 +133,8 @@ def read(path: Path, series: str | None) -> Header:
         if stored.names:
             array = np.stack([array[field] for field in stored.names])
         array = array.reshape(components, times, -1).swapaxes(0, 1)
-        if intent == _DISPLACEMENT and components == 3:  # ITK takes these to be RAS.
-            array = array * np.array([[-1], [-1], [1]], np.promote_types(dtype, np.int8))
+        if intent == _DISPLACEMENT and components in (2, 3):  # These are RAS, as ITK knows.
+            array = array * np.int8([[-1], [-1], [1]])[:components]
         return array
 
     spectral = time in ("hz", "ppm", "rads") and components == 1
@@ -183,9 +183,14 @@ def to_nibabel(image: Image) -> Any:
     length = "unknown" if geometry.file_unit == "pixel" else "mm"
     header.set_xyzt_units(length, "sec" if image.time_step else "unknown")
     header.set_intent(_VECTOR if vectors else 0)
-    unclear = ndim > 3 and geometry.shape[0] == 1 and image.axes not in ((None,), ("vector",))
-    unclear |= ndim == 5 and image.shape[:-2] == (1,)
-    unclear |= vectors and meaning(image) in ("channel", "colour")
+    # A note is added only where the header alone would be read as something else.
+    unclear = (
+        image.geometry.ndim == 2 if "time" in image.axes else vectors and image.shape[:-2] == (1,)
+    )
+    unclear |= vectors and meaning(image) not in (
+        None,
+        "vector" if array.dtype != np.uint8 else None,
+    )
     if unclear or image.palette is not None or image.lookup is not None:
         header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, note(image).encode()))
     return nifti

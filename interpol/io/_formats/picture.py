@@ -111,7 +111,7 @@ def obstacle(kind: str, image: Image) -> str | None:
 
 def _write_png(image: Image, array: NDArray[Any], path: Path) -> None:
     if array.dtype == np.uint16:
-        encoded = require("imagecodecs").png_encode(np.ascontiguousarray(array))
+        encoded = require("imagecodecs").png_encode(array.copy())
     else:
         picture, memory = require("PIL.Image").fromarray(array), io.BytesIO()
         table = image.lookup if image.palette is None else image.palette

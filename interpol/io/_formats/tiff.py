@@ -200,10 +200,29 @@ def obstacle(kind: str, image: Image) -> str | None:
     return None
 
 
+def _imagej_options(image: Image, in_pixels: bool) -> dict[str, Any]:
+    spacing = image.geometry.spacing
+    # A resolution is a ratio of 32-bit integers, which nanometres would overflow.
+    unit, scale = ("pixel", 1) if in_pixels else ("um", 1e3) if spacing.min() < 1e-3 else ("mm", 1)
+    facts = {"axes": "TZCYXS", "unit": unit, "spacing": (1, *(scale * spacing))[-3]}
+    facts |= {"finterval": image.time_step} if image.time_step else {}
+    return {"imagej": True, "resolution": tuple(1 / scale / spacing[:-3:-1]), "metadata": facts}
+
+
+def _ome_options(image: Image, in_pixels: bool) -> dict[str, Any]:
+    facts: dict[str, Any] = {"axes": "TZCYXS" if is_colour(image) else "TZCYX"}
+    facts |= {"TimeIncrement": image.time_step} if image.time_step else {}
+    for axis, size in zip("" if in_pixels else "XYZ", image.geometry.spacing[::-1], strict=False):
+        facts |= {f"PhysicalSize{axis}": 1e3 * size, f"PhysicalSize{axis}Unit": "µm"}
+    return {"ome": True, "metadata": facts}
+
+
 def write(image: Image, path: Path) -> None:
     """A picture is a plain TIFF. A stack is ImageJ's, or OME's where ImageJ cannot hold it."""
-    array = to_array(image).reshape(-1, image.components, *(1, *image.shape)[-3:])
-    colour, spacing = is_colour(image), image.geometry.spacing
+    colour, in_pixels = is_colour(image), image.geometry.file_unit == "pixel"
+    # The axes are TZCYXS. Colours lie along S, and other components along C.
+    array = to_array(image).reshape(-1, image.components, *(1, *image.shape)[-3:], 1)
+    array = array.swapaxes(1, -1 if colour else 1).swapaxes(1, 2)
     options: dict[str, Any] = {
         "photometric": "rgb" if colour and image.components > 2 else "minisblack",
         "extrasamples": ["unassalpha"] if colour and image.components != 3 else None,
@@ -216,26 +235,17 @@ def write(image: Image, path: Path) -> None:
         colormap = np.zeros((3, 256), np.uint16)
         colormap[:, : len(table)] = table[:256, :3].T.astype(np.uint16) * 257
         options |= {"photometric": "palette", "colormap": colormap}
-    axes, array = (
-        ("TZYXS", np.moveaxis(array, 1, -1)) if colour else ("TZCYX", array.swapaxes(1, 2))
-    )
-    in_pixels = image.geometry.file_unit == "pixel"
-    # A resolution is a ratio of 32-bit integers, which nanometres would overflow.
-    unit, scale = ("um", 1e3) if spacing.min() < 1e-3 and not in_pixels else ("mm", 1.0)
     fits_imagej = array.dtype.name in (("uint8",) if colour else ("uint8", "uint16", "float32"))
-    ome = extension(path).startswith(".ome")
-    if math.prod(array.shape[: 2 if colour else 3]) == 1 and not ome:
-        array, options["metadata"] = array[0, 0] if colour else array[0, 0, 0], None
+    fits_imagej &= not options["extrasamples"] and array.nbytes < 2**32 - 2**25
+    picture = math.prod(array.shape[:3]) == 1
+    if extension(path).startswith(".ome") or not (picture or fits_imagej):
+        array = array if colour else array[..., 0]
+        options |= _ome_options(image, in_pixels)
+    elif picture:
+        array, options["metadata"] = array[0, 0, 0] if colour else array[0, 0, 0, ..., 0], None
         if not in_pixels:
-            options |= {"resolution": tuple(10 / spacing[:-3:-1]), "resolutionunit": "centimeter"}
-    elif fits_imagej and not options["extrasamples"] and array.nbytes < 2**32 - 2**25 and not ome:
-        facts = {"spacing": (1, *spacing)[-3] * scale, "finterval": image.time_step}
-        facts |= {"axes": axes, "unit": "pixel" if in_pixels else unit}
-        options |= {"imagej": True, "resolution": tuple(1 / scale / spacing[:-3:-1])}
-        options["metadata"] = {key: value for key, value in facts.items() if value}
+            per_cm = tuple(10 / image.geometry.spacing[:-3:-1])
+            options |= {"resolution": per_cm, "resolutionunit": "centimeter"}
     else:
-        facts = {"axes": axes} | ({"TimeIncrement": image.time_step} if image.time_step else {})
-        for axis, size in zip("" if in_pixels else "XYZ", spacing[::-1], strict=False):
-            facts |= {f"PhysicalSize{axis}": 1e3 * size, f"PhysicalSize{axis}Unit": "µm"}
-        options |= {"ome": True, "metadata": facts}
+        options |= _imagej_options(image, in_pixels)
     require("tifffile").imwrite(path, array, **options)
