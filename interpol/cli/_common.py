@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import functools
 import itertools
 import math
 import re
@@ -108,18 +107,6 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fill", type=float, default=0.0, help="the value outside (default: 0)")
 
 
-def add_transforms(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-t",
-        "--transform",
-        type=Path,
-        action="append",
-        required=True,
-        metavar="FILE",
-        help="an ITK transform or displacement field; repeat it for a chain, in ANTs' order",
-    )
-
-
 def source(path: Path) -> tuple[Path, str | None]:
     """The file or folder, and the series that a name such as FOLDER@UID or FILE@0 chooses."""
     name, _, series = str(path).rpartition("@")
@@ -129,12 +116,6 @@ def source(path: Path) -> tuple[Path, str | None]:
 
 def read_image(path: Path, args: argparse.Namespace) -> io.Image:
     return io.read_image(*source(path), max_bytes=args.max_size)
-
-
-def read_transforms(args: argparse.Namespace) -> io.Transform:
-    """A point of the fixed image goes through the first file first."""
-    transforms = [io.read_transform(path, args.max_size) for path in args.transform]
-    return functools.reduce(io.Transform.then, transforms)
 
 
 def _parts(path: Path) -> list[Path]:

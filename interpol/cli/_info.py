@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from interpol import fields, io
-from interpol.cli import _common
-from interpol.io._files import extension
+from interpol.cli import _common, _transforms
 from interpol.io._transform import field_in_voxels
-from interpol.io._transform_files import TRANSFORMS
+from interpol.io._transform_files import is_transform
 
 _SPACES = {1: "scanner", 2: "aligned", 3: "Talairach", 4: "MNI 152", 5: "template"}
 
@@ -69,16 +68,23 @@ def _describe_image(image: io.Image) -> dict[str, str]:
     return facts
 
 
-def _describe_transform(transform: io.Transform) -> dict[str, str]:
-    facts = {"matrix": " / ".join(map(_numbers, transform.matrix[:-1]))}
+def _describe_transform(path: Path, args: argparse.Namespace) -> dict[str, str]:
+    try:
+        transform, *others = io.read_transforms(path, args.max_size)
+    except ValueError as error:
+        if not (cause := _transforms.missing(error)):
+            raise
+        return {"transform": str(cause)}
+    facts = {"volumes": f"{len(others) + 1}, of which this is the first"} if others else {}
+    facts["matrix"] = " / ".join(map(_numbers, transform.matrix[:-1]))
     for i, field in enumerate(transform.fields, 1):
         facts[f"field {i}"] = "size " + " ".join(map(str, field.shape[::-1]))
     return facts
 
 
 def _describe(path: Path, args: argparse.Namespace) -> dict[str, str]:
-    if extension(path) in TRANSFORMS:
-        return _describe_transform(io.read_transform(path, args.max_size))
+    if is_transform(path):
+        return _describe_transform(path, args)
     return _describe_image(_common.read_image(path, args))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from interpol import io
-from interpol.cli import _common
+from interpol.cli import _common, _transforms
 from interpol.io._files import check_size
 from interpol.io._transform import ControlGrid
 
@@ -160,7 +160,7 @@ def run(args: argparse.Namespace) -> None:
     from interpol.tiled import _operators, _physical, to_zarr
 
     _protect(args)
-    transform = _common.read_transforms(args)
+    transform = _transforms.read_one(args)
     source, moving = _input(args, transform.ndim)
     fixed = _output_geometry(args, moving)
     if args.invert:

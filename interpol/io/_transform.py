@@ -1,5 +1,6 @@
 """A map of physical space, with ITK's meaning."""
 
+import copy
 import warnings
 from typing import Any
 
@@ -25,7 +26,20 @@ from interpol.io._image import (
 
 
 class ControlGrid(Image):
-    """The coefficients of a cubic B-spline field."""
+    """The coefficients of a B-spline field."""
+
+    order = 3
+
+    def __init__(self, data: Any, geometry: Geometry, order: int = 3) -> None:
+        super().__init__(data, geometry)
+        if order not in (1, 2, 3):
+            raise ValueError(f"a B-spline's order must be 1, 2 or 3, got {order}")
+        self.order = order
+
+    @property
+    def margin(self) -> float:
+        """As in ITK, the spline counts only this far inside the grid, where it has all its taps."""
+        return (self.order - 1) / 2
 
 
 def voxel_options(dtype: torch.dtype, order: int, ndim: int, fill: float = 0.0) -> Options:
@@ -36,19 +50,27 @@ def voxel_options(dtype: torch.dtype, order: int, ndim: int, fill: float = 0.0) 
 
 def _vectors_at(field: Image, voxels: Tensor) -> Tensor:
     """The (P, D) vectors of a field, which are 0 outside it."""
-    smooth = isinstance(field, ControlGrid)
-    o = voxel_options(voxels.dtype, 3 if smooth else 1, field.geometry.ndim)
+    order = field.order if isinstance(field, ControlGrid) else 1
+    o = voxel_options(voxels.dtype, order, field.geometry.ndim)
     data = field.data.to(voxels.device)
     vectors = sampling.pull("Transform", data, voxels, None, None, o, False).T
-    if smooth:
-        # ITK's spline counts only where it has all of its taps.
-        inside = (voxels > 1 - 1e-4) & (voxels < voxels.new_tensor(field.shape) - 2 + 1e-4)
+    if isinstance(field, ControlGrid):
+        first = field.margin - 1e-4
+        inside = (voxels > first) & (voxels < voxels.new_tensor(field.shape) - 1 - first)
         vectors = torch.where(inside.all(-1, keepdim=True), vectors, 0)
     return vectors
 
 
 def _linear_part(matrix: Array) -> Array:
     return as_matrix(np.column_stack([matrix[:-1, :-1], np.zeros(len(matrix) - 1)]))
+
+
+def mapped_field(field: Image, matrix: Array, geometry: Geometry) -> Image:
+    """A field of the same kind on `geometry`, whose vectors the matrix has turned and scaled."""
+    result = copy.copy(field)
+    vectors = apply_matrix(_linear_part(matrix), field.data.movedim(0, -1))
+    result.data, result.geometry = vectors.movedim(-1, 0).contiguous(), geometry
+    return result
 
 
 def field_in_voxels(field: Image) -> Tensor:
@@ -60,13 +82,13 @@ def field_in_voxels(field: Image) -> Tensor:
 def physical_field(displacement: Tensor, geometry: Geometry) -> Image:
     """The inverse of `field_in_voxels`."""
     vectors = apply_matrix(_linear_part(geometry.matrix), displacement)
-    return Image(vectors.movedim(-1, 0).contiguous(), geometry)
+    return Image(vectors.movedim(-1, 0).contiguous(), geometry, ("vector",))
 
 
 def _undo_spline(control: ControlGrid, points: Tensor) -> tuple[Tensor, Tensor]:
     """Undoes a dense copy of the spline, and corrects for the small difference."""
-    sizes = [4 * (n - 3) + 1 for n in control.shape]
-    inner = as_matrix(np.column_stack([np.eye(len(sizes)) / 4, np.ones(len(sizes))]))
+    sizes = [4 * (n - control.order) + 1 for n in control.shape]
+    inner = as_matrix(np.column_stack([np.eye(len(sizes)) / 4, [control.margin] * len(sizes)]))
     spline = Transform(None, control)
     field = spline.to_field(Geometry.from_matrix(sizes, control.geometry.matrix @ inner))
     x, found = _undo(field, points)
@@ -102,6 +124,10 @@ class Transform:
             A field is linear between its voxels, and 0 outside them.
     """
 
+    #: The geometries of the two images that the transform was found on, where they are known.
+    fixed: Geometry | None = None
+    moving: Geometry | None = None
+
     def __init__(self, matrix: ArrayLike | Tensor | None, *fields: Image) -> None:
         if matrix is None and not fields:
             raise ValueError("Transform: give a matrix, a field or both")
@@ -118,6 +144,12 @@ class Transform:
     @property
     def ndim(self) -> int:
         return len(self.matrix) - 1
+
+    def between(self, fixed: Geometry | None, moving: Geometry | None) -> "Transform":
+        """The same map, with ``fixed`` and ``moving`` set."""
+        result = copy.copy(self)
+        result.fixed, result.moving = fixed, moving
+        return result
 
     def _check(self, *others: "Geometry | Transform") -> None:
         for other in others:
@@ -191,22 +223,22 @@ class Transform:
         for field in other.fields:
             # A field after a matrix is another field before it, with no resampling.
             back = self._inverse_matrix()
-            vectors = apply_matrix(_linear_part(back), field.data.movedim(0, -1)).movedim(-1, 0)
             geometry = Geometry.from_matrix(field.shape, back @ field.geometry.matrix)
-            fields.append(type(field)(vectors.contiguous(), geometry))
-        return Transform(other.matrix @ self.matrix, *fields)
+            fields.append(mapped_field(field, back, geometry))
+        return Transform(other.matrix @ self.matrix, *fields).between(self.fixed, other.moving)
 
     def inverse(self, geometry: Geometry | None = None) -> "Transform":
         """The map from moving to fixed. With fields, it needs the moving image's geometry."""
         back = self._inverse_matrix()
         if not self.fields:
-            return Transform(back)
+            return Transform(back).between(self.moving, self.fixed)
         if geometry is None:
             raise ValueError("inverse: a transform with a field needs a geometry to sample it on")
         self._check(geometry)
         points = affine_grid(torch.tensor(geometry.matrix), list(geometry.shape))
         vectors = apply_matrix(self.matrix, self.to_fixed(points)) - points
-        return Transform(back, Image(vectors.movedim(-1, 0).float().contiguous(), geometry))
+        field = Image(vectors.movedim(-1, 0).float().contiguous(), geometry, ("vector",))
+        return Transform(back, field).between(self.moving, self.fixed)
 
     def __repr__(self) -> str:
         return f"Transform({self.matrix[:-1].round(6).tolist()}, {len(self.fields)} fields)"
