@@ -264,7 +264,8 @@ class Image:
         """The colours that the indices of a palette image stand for. Another image is unchanged."""
         if self.palette is None:
             return self
-        colours = torch.tensor(self.palette, device=self.data.device)[self.data.int()]
+        table = torch.tensor(covering(self.palette, self.data), device=self.data.device)
+        colours = table[self.data.int()]
         data, axes = colours.movedim(-1, len(self.axes)), (*self.axes, "colour")
         return Image(data, self.geometry, axes, time_step=self.time_step, profile=self.profile)
 
@@ -283,6 +284,14 @@ def _colour_table(table: ArrayLike | None) -> NDArray[np.uint8] | None:
             f"got shape {given.shape} of {given.dtype}"
         )
     return given.astype(np.uint8)
+
+
+def covering(table: NDArray[np.uint8], indices: Tensor) -> NDArray[np.uint8]:
+    """The table, with black for any indices beyond its end, as viewers show them."""
+    lacking = max(int(indices.int().max()) + 1 - len(table), 0)
+    return np.concatenate(
+        [table, np.tile(np.uint8([0, 0, 0, 255])[: table.shape[1]], (lacking, 1))]
+    )
 
 
 def lifted(geometry: Geometry, ndim: int) -> Geometry:

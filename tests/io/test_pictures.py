@@ -120,7 +120,17 @@ def test_a_note_is_dropped_once_another_program_resizes():
     io.write_image(io.Image(NOISE[..., 0], io.Geometry((12, 16), origin=(5, 6))), "a.jpg")
     with pillow.open("a.jpg") as picture:
         picture.resize((8, 6)).save("b.jpg")
+        picture.save("c.jpg", dpi=(254, 254))
     assert io.read_geometry("b.jpg") == io.Geometry((6, 8))
+    assert io.read_geometry("c.jpg") == io.Geometry((12, 16), 0.1)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_indices_beyond_the_palette(name):
+    io.write_image(io.Image(np.uint8([[1, 200]]), palette=COLOURS[:2]), name)
+    image = io.read_image(name)
+    assert image.data.tolist() == [[1, 200]]
+    assert image.in_colour().data[:, 0].T.tolist() == [COLOURS[1], [0, 0, 0]]
 
 
 @pytest.fixture

@@ -145,7 +145,7 @@ def test_lossless_formats(tmp_path, kind):
             assert again.geometry.space == image.geometry.space
             assert_array_equal(again.data.numpy(), image.data.numpy(), strict=True)
             CHECKS[kind](path, image)
-    assert count > 45
+    assert count > 35
 
 
 def test_jpeg(tmp_path):

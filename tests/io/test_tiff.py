@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,6 +118,9 @@ def test_premultiplied_alpha_and_extra_bands():
     pixel = np.uint8([[[50, 20, 0, 51]]])
     tifffile.imwrite("a.tif", pixel, photometric="rgb", extrasamples=["assocalpha"])
     assert io.read_image("a.tif").data.flatten().tolist() == [250, 100, 0, 51]
+    sitk = pytest.importorskip("SimpleITK")
+    sitk.WriteImage(sitk.GetImageFromArray(pixel, isVector=True), "a.tif")
+    assert io.read_image("a.tif").data.flatten().tolist() == [50, 20, 0, 51]
     tifffile.imwrite("a.tif", pixel, photometric="rgb", extrasamples=["unspecified"])
     assert io.read_image("a.tif").axes == ("channel",)
 
@@ -144,6 +148,7 @@ def test_several_series():
         {"tile": (16, 16)},
     ],
 )
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_stack_that_is_cut_anywhere(options, capfd):
     tifffile.imwrite("a.tif", values := noise((5, 16, 16)), **options)
     for size in range(os.path.getsize("a.tif") - 40, 0, -97):
@@ -154,3 +159,18 @@ def test_a_stack_that_is_cut_anywhere(options, capfd):
             continue
         assert_array_equal(image.data, values, f"cut at {size}")
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_tag_that_tifffile_skips_is_a_notice():
+    tifffile.imwrite("a.tif", values := noise((4, 5)), extratags=[(65000, "H", 1, 7, True)])
+    stored = Path("a.tif").read_bytes()
+    Path("a.tif").write_bytes(stored.replace(b"\xe8\xfd\x03\x00", b"\xe8\xfd\x63\x00"))
+    with pytest.warns(UserWarning, match="invalid data type"):
+        assert_array_equal(io.read_image("a.tif").data, values)
+
+
+@pytest.mark.parametrize(("unit", "spacing"), [("none", 1), ("inch", 0.254), ("centimeter", 0.1)])
+@pytest.mark.parametrize("ome", [False, True])
+def test_the_resolution_of_a_plain_picture(unit, spacing, ome):
+    tifffile.imwrite("a.tif", noise((4, 5)), resolution=(100, 100), resolutionunit=unit, ome=ome)
+    assert io.read_geometry("a.tif") == io.Geometry((4, 5), spacing)

@@ -42,6 +42,8 @@ def reader(path: Path) -> Any:
     if path.is_dir():
         found = [row for row in FORMATS if any((path / n).exists() for n in row.markers.split())]
         return (found or FORMATS)[0].load()
+    if not path.is_file():
+        raise ValueError(f"{path}: an image is read from a file, and this is a pipe or a device")
     with path.open("rb") as file:
         start = file.read(132)
     found = [row for row in FORMATS if extension(path) in row.reads.split()]

@@ -4,9 +4,9 @@ import contextlib
 import json
 import logging
 import math
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from interpol.io._image import Geometry, Image
+from interpol.io._image import Geometry, Image, covering
 
 
 class Header(NamedTuple):
@@ -36,21 +36,28 @@ def notice(path: Path, message: str) -> None:
     warnings.warn(f"{path}: {message}", stacklevel=2)
 
 
+_RECORDS: ContextVar[list[logging.LogRecord] | None] = ContextVar("records", default=None)
+
+
+def _passes(record: logging.LogRecord) -> bool:
+    if (records := _RECORDS.get()) is None or record.levelno < logging.WARNING:
+        return True
+    records.append(record)
+    return False
+
+
 @contextlib.contextmanager
-def logged(name: str) -> Iterator[list[logging.LogRecord]]:
-    """Collects the warnings and errors that this thread sends to a library's logger."""
-    thread, records = threading.get_ident(), list[logging.LogRecord]()
-
-    def passes(record: logging.LogRecord) -> bool:
-        if ours := threading.get_ident() == thread and record.levelno >= logging.WARNING:
-            records.append(record)
-        return not ours
-
-    logging.getLogger(name).addFilter(passes)
+def logged(name: str, path: Path | None = None) -> Iterator[None]:
+    """Holds back what this thread's reading logs. With a `path`, that becomes its notices."""
+    logging.getLogger(name).addFilter(_passes)
+    token = _RECORDS.set(records := list[logging.LogRecord]())
     try:
-        yield records
+        yield
     finally:
-        logging.getLogger(name).removeFilter(passes)
+        _RECORDS.reset(token)
+    if path is not None:
+        for record in records:
+            notice(path, record.getMessage())
 
 
 def stored_type(image: Image) -> np.dtype[Any]:
@@ -63,6 +70,14 @@ def to_array(image: Image) -> NDArray[Any]:
     """The values as (time, components, *shape)."""
     data = image.data.detach().cpu().to(getattr(torch, stored_type(image).name))
     return data.numpy().reshape(-1, image.components, *image.shape)
+
+
+def colour_table(image: Image) -> NDArray[np.uint8] | None:
+    """The palette or lookup table, if the image is one that 8-bit indexed formats hold."""
+    table = image.lookup if image.palette is None else image.palette
+    if table is None or image.components > 1 or stored_type(image) != np.uint8:
+        return None
+    return covering(table, image.data)[:256]
 
 
 def meaning(image: Image) -> str | None:
@@ -112,18 +127,20 @@ def read_note(text: str | bytes | None) -> dict[str, Any]:
 
 
 def with_note(header: Header, facts: dict[str, Any]) -> Header:
-    """Adds a note's facts, unless another program has changed the image's shape since."""
+    """Adds a note's facts, unless another program has changed the shape or the spacing since."""
     shape, geometry = facts.get("shape", [0]), header.geometry
     if math.prod(shape) != header.size or tuple(shape[-2:]) != geometry.shape[-2:]:
         return header
     leading = len(facts["axes"])
     if facts["matrix"]:
         geometry = Geometry.from_matrix(shape[leading:], facts["matrix"])
-    elif tuple(shape[leading:]) != geometry.shape:
+    stated = header.geometry.file_unit != "pixel"
+    rescaled = stated and not np.allclose(
+        geometry.spacing[-2:], header.geometry.spacing[-2:], 0.01, 0
+    )
+    if rescaled or tuple(shape[leading:]) != geometry.shape:
         return header
-    unit = "pixel" if facts["pixels"] else header.geometry.file_unit
-    if unit == "pixel" and not facts["pixels"]:
-        unit = None if np.allclose(geometry.spacing, 1) else "mm"
+    unit = "pixel" if facts["pixels"] else header.geometry.file_unit if stated else "mm"
     names = [name or next(reversed([None, *header.axes])) for name in facts["axes"]]
     details = dict(header.details)
     details["time_step"] = details.get("time_step") or facts["time_step"]

@@ -13,7 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from interpol.io._files import PathLike, RefusalError, extension, require
-from interpol.io._formats.header import Header, note, notice, read_note, to_array, with_note
+from interpol.io._formats.header import (
+    Header,
+    note,
+    notice,
+    read_note,
+    stored_type,
+    to_array,
+    with_note,
+)
 from interpol.io._image import Geometry, Image
 from interpol.io._units import millimetres, seconds
 
@@ -195,6 +203,8 @@ def write(image: Image, path: Path, keys: Mapping[str, str] = {}) -> None:
         result.SetMetaData(key, value)
     try:
         require("SimpleITK").WriteImage(result, str(path))
-        read(path, None).load()  # ITK's writers may say nothing of a full disk.
+        # ITK's writers may say nothing of a full disk.
+        fields, _, start = _fields(path, extension(path) == ".nrrd")
+        _check_data(path, fields, [], start, image.data.numel() * stored_type(image).itemsize)
     except (RuntimeError, ValueError) as error:
         raise OSError("it came out incomplete; is the disk full?") from error

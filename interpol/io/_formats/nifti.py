@@ -73,6 +73,10 @@ def _geometry(affine: Array, shape: tuple[int, ...], flat: bool) -> Geometry:
     return Geometry.from_matrix(shape[::-1], matrix)
 
 
+def _is_picture(geometry: Geometry) -> bool:
+    return geometry == Geometry(geometry.shape[-2:])
+
+
 def _time_step(path: Path, step: float, unit: str) -> float | None:
     if not 0 < step < math.inf or (unit == "unknown" and step == 1):
         return None
@@ -90,12 +94,10 @@ def _units(header: Any) -> tuple[str, str]:
 
 def read(path: Path, series: str | None) -> Header:
     nibabel = require("nibabel")
-    with logged("nibabel.global") as mended, load(path) as nifti:
+    with logged("nibabel.global", path), load(path) as nifti:
         header, proxy = nifti.header, nifti.dataobj
     if not isinstance(nifti, nibabel.spatialimages.SpatialImage):
         raise RefusalError("this is not a volume")
-    for record in mended:
-        notice(path, record.getMessage())
     if min(nifti.shape, default=0) < 1:
         raise RefusalError("the image has no voxels")
     sizes = tuple(map(int, (*nifti.shape, 1, 1, 1)))
@@ -106,6 +108,8 @@ def read(path: Path, series: str | None) -> Header:
         intent, (length, time) = int(header["intent_code"]), _units(header)
         if 3000 <= intent < 3100:
             raise RefusalError("this is CIFTI, whose values lie on surfaces and not on a grid")
+        if intent in (_DISPLACEMENT, _VECTOR) and len(nifti.shape) == 4:  # It should be 5-d.
+            times, components = 1, times
         space = int(header["sform_code"] or header["qform_code"]) or None
         for part in header.extensions:
             facts |= read_note(part.content) if part.get_code() == _COMMENT else {}
@@ -116,7 +120,8 @@ def read(path: Path, series: str | None) -> Header:
     if "shape" in facts and shape[2] == 1:
         flat = len(facts["shape"]) - len(facts["axes"]) == 2
     geometry = _geometry(np.diag([millimetres(length) or 1] * 3 + [1]) @ nifti.affine, shape, flat)
-    unit = length if length != "unknown" else "pixel" if geometry.ndim == 2 else None
+    # With no unit, only a picture's own grid of whole pixels is taken to be in pixels.
+    unit = length if length != "unknown" else "pixel" if _is_picture(geometry) else None
 
     stored = nifti.get_data_dtype()
     scaled = (proxy.slope, proxy.inter) != (1, 0) and not stored.names
@@ -191,6 +196,7 @@ def to_nibabel(image: Image) -> Any:
         None,
         "vector" if array.dtype != np.uint8 else None,
     )
+    unclear |= length == "unknown" and not _is_picture(image.geometry)
     if unclear or image.palette is not None or image.lookup is not None:
         header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, note(image).encode()))
     return nifti

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from interpol.io._files import extension, require
 from interpol.io._formats.header import (
     Header,
+    colour_table,
+    is_colour,
     note,
     notice,
     orient,
@@ -102,7 +104,7 @@ def obstacle(kind: str, image: Image) -> str | None:
         return f"{kind} cannot hold a volume"
     if not png and (image.has_alpha or image.palette is not None):
         return f"{kind} cannot hold {'transparency' if image.has_alpha else 'a palette'}"
-    if image.channels not in ((1, 2, 3, 4) if png else (1, 3)):
+    if image.channels not in (1, 3) and not (png and is_colour(image)):
         return f"{kind} cannot hold {image.channels} channels"
     if not png and max(image.shape) > 65500:
         return f"{kind} cannot hold more than 65,500 pixels along an axis"
@@ -114,9 +116,8 @@ def _write_png(image: Image, array: NDArray[Any], path: Path) -> None:
         encoded = require("imagecodecs").png_encode(array.copy())
     else:
         picture, memory = require("PIL.Image").fromarray(array), io.BytesIO()
-        table = image.lookup if image.palette is None else image.palette
-        if table is not None and array.ndim == 2:
-            picture.putpalette(table[:256].tobytes(), "RGBA"[: table.shape[1]])
+        if (table := colour_table(image)) is not None:
+            picture.putpalette(table.tobytes(), "RGBA"[: table.shape[1]])
         picture.save(memory, "PNG")
         encoded = memory.getvalue()
     chunks = {b"tEXt": b"interpol\0" + note(image, placement=True).encode()}

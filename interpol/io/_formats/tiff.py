@@ -1,9 +1,6 @@
 """TIFF, with ImageJ's and OME's metadata, through tifffile."""
 
-import contextlib
-import logging
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +10,7 @@ from numpy.typing import NDArray
 from interpol.io._files import RefusalError, extension, require
 from interpol.io._formats.header import (
     Header,
+    colour_table,
     is_colour,
     logged,
     note,
@@ -35,16 +33,15 @@ _NOTE = 65071  # a tag of the private range
 Steps = dict[str, tuple[float | None, str | None]]
 
 
-@contextlib.contextmanager
-def _open(path: Path, notices: bool = False) -> Iterator[Any]:
-    """tifffile logs damage as an error, and goes on with the pages that it has."""
-    with logged("tifffile") as records, require("tifffile").TiffFile(path) as tiff:
-        yield tiff
-    for record in records:
-        if record.levelno >= logging.ERROR:
-            raise OSError(record.getMessage())
-        if notices:
-            notice(path, record.getMessage())
+def _check_whole(tiff: Any) -> None:
+    """tifffile reads a stack that is cut short as a shorter one."""
+    file, end = tiff.filehandle, tiff.pages.next_page_offset
+    file.seek(end or 0)
+    if file.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize) and not tiff.is_scanimage:
+        raise RefusalError(f"the file is truncated or damaged after {len(tiff.pages)} pages")
+    count = (tiff.imagej_metadata or {}).get("images", 0)
+    if count > len(tiff.pages) and tiff.series[0].kind == "generic":
+        raise RefusalError(f"the file is truncated: ImageJ wrote {count} planes")
 
 
 def _choose(path: Path, tiff: Any, series: str | None) -> list[int]:
@@ -65,43 +62,44 @@ def _choose(path: Path, tiff: Any, series: str | None) -> list[int]:
 
 def _steps(tiff: Any, index: int) -> Steps:
     page = tiff.series[index].keyframe
-    if tiff.is_ome and tiff.series[index].kind == "ome":
+    unit = _RESOLUTION_UNITS.get(page.resolutionunit)
+    ratios = {axis: page.tags.valueof(f"{axis}Resolution", (0, 0)) for axis in "YX"}
+    steps: Steps = {axis: (b / a if a else None, unit) for axis, (a, b) in ratios.items()}
+    if tiff.series[index].kind == "ome":
         images = require("tifffile").xml2dict(tiff.ome_metadata)["OME"]["Image"]
         pixels = (images[index] if isinstance(images, list) else images)["Pixels"]
         keys = {axis: f"PhysicalSize{axis}" for axis in "ZYX"} | {"T": "TimeIncrement"}
-        return {
-            axis: (pixels.get(key), pixels.get(f"{key}Unit", "s" if axis == "T" else "µm"))
+        return (steps if unit else {}) | {
+            axis: (pixels[key], pixels.get(f"{key}Unit", "s" if axis == "T" else "µm"))
             for axis, key in keys.items()
+            if key in pixels
         }
     if lsm := tiff.lsm_metadata:
-        steps: Steps = {axis: (lsm[f"VoxelSize{axis}"], "m") for axis in "ZYX"}
+        steps = {axis: (lsm[f"VoxelSize{axis}"], "m") for axis in "ZYX"}
         return steps | {"T": (lsm.get("TimeIntervall"), "s")}
-    unit = _RESOLUTION_UNITS.get(page.resolutionunit)
-    ratios = {axis: page.tags.valueof(f"{axis}Resolution", (0, 0)) for axis in "YX"}
-    steps = {axis: (b / a if a else None, unit) for axis, (a, b) in ratios.items()}
     if imagej := tiff.imagej_metadata:
         unit = imagej.get("unit", unit)
         steps = {axis: (size, unit) for axis, (size, _) in steps.items()}
         steps |= {"Z": (abs(imagej.get("spacing", 1)), unit), "T": (imagej.get("finterval"), "s")}
-        for axis, (size, unit) in steps.items():
-            unit = imagej.get(f"{axis.lower()}unit", unit)
+        for axis, (size, default) in steps.items():
+            unit = imagej.get(f"{axis.lower()}unit", default)
             # ImageJ escapes what is not ASCII, as in \u00B5m.
             steps[axis] = (
                 size,
                 unit and str(unit).encode("latin-1", "replace").decode("unicode_escape"),
             )
-    return steps
+    return steps if unit or imagej else {}
 
 
-def _spacing(path: Path, steps: Steps, names: str) -> tuple[list[float], str]:
+def _spacing(path: Path, steps: Steps, names: str) -> tuple[list[float], str | None]:
     """In millimetres, and the unit that the file states."""
     stated = {axis: steps[axis] for axis in names if all(steps.get(axis, [None]))}
     sizes = {axis: float(n or 0) * (millimetres(unit) or 1) for axis, (n, unit) in stated.items()}
     unit = stated["X"][1] if "X" in stated else None
     if not unit or not millimetres(unit):
-        if unit and not unit.startswith("pixel"):
+        if strange := unit and not unit.startswith("pixel"):
             notice(path, f"the unit {unit!r} is no known length, and is taken as millimetres")
-        return [sizes.get(axis, 1.0) for axis in names], "pixel"
+        return [sizes.get(axis, 1.0) for axis in names], None if strange else "pixel"
     if "Z" in names and "Z" not in sizes:
         # ITK takes 1 mm, which would be a thousand pixels of a micrograph.
         sizes["Z"] = 1.0 if unit in ("inch", "cm", "mm") else millimetres(unit) or 1.0
@@ -138,7 +136,9 @@ def _missing_as_nan(array: NDArray[Any], no_data: float, colour: bool) -> NDArra
 
 
 def read(path: Path, series: str | None) -> Header:
-    with _open(path, notices=True) as tiff:
+    tifffile = require("tifffile")
+    with logged("tifffile", path), tifffile.TiffFile(path) as tiff:
+        _check_whole(tiff)
         chosen = _choose(path, tiff, series)
         first = tiff.series[chosen[0]]
         page, steps = first.keyframe, _steps(tiff, chosen[0])
@@ -173,24 +173,28 @@ def read(path: Path, series: str | None) -> Header:
     unnamed = any(
         axis in "IQ" and role == "C" for axis, role in zip(first.axes, roles[1:], strict=True)
     )
-    bilevel = first.dtype == bool
+    # ITK marks all alpha as premultiplied, though it multiplies nothing.
+    premultiplied = colour and extras == (_PREMULTIPLIED,) and page.software != "InsightToolkit"
 
     def load() -> NDArray[Any]:
-        with _open(path) as tiff:
+        if page.compression != 1:
+            require("imagecodecs")
+        with logged("tifffile"), tifffile.TiffFile(path) as tiff:
             parts = [tiff.series[i].asarray() for i in chosen]
         array = np.stack(parts) if len(parts) > 1 else parts[0][None]
         array = array.transpose(sorted(range(len(roles)), key=lambda i: "TCZYX".index(roles[i])))
         array = orient(array.reshape(list(sizes.values())), orientation)
-        if colour and extras == (_PREMULTIPLIED,):
+        if premultiplied:
             opaque = np.iinfo(array.dtype).max if array.dtype.kind != "f" else 1
             plain = array[:, :-1] / np.where(array[:, -1:], array[:, -1:] / opaque, 1)
             array[:, :-1] = plain if opaque == 1 else plain.round().clip(0, opaque)
         if no_data is not None and "palette" not in details:
             return _missing_as_nan(array, float(no_data.replace(",", ".")), colour)
-        return array * np.uint8(255) if bilevel else array
+        return array * np.uint8(255) if array.dtype == bool else array
 
     axes = {"time": sizes["T"], "colour" if colour else None if unnamed else "channel": sizes["C"]}
-    header = Header(geometry, axes, first.dtype, load, details, sorted(files))
+    dtype = first.dtype if no_data is None else np.promote_types(first.dtype, np.float32)
+    header = Header(geometry, axes, dtype, load, details, sorted(files))
     return with_note(header, read_note(facts) if orientation == 1 else {})
 
 
@@ -230,10 +234,9 @@ def write(image: Image, path: Path) -> None:
         "iccprofile": image.profile,
         "extratags": [(_NOTE, "s", 0, note(image, placement=True), True)],
     }
-    table = image.lookup if image.palette is None else image.palette
-    if table is not None and image.components == 1 and array.dtype == np.uint8:
+    if (table := colour_table(image)) is not None:
         colormap = np.zeros((3, 256), np.uint16)
-        colormap[:, : len(table)] = table[:256, :3].T.astype(np.uint16) * 257
+        colormap[:, : len(table)] = table[:, :3].T.astype(np.uint16) * 257
         options |= {"photometric": "palette", "colormap": colormap}
     fits_imagej = array.dtype.name in (("uint8",) if colour else ("uint8", "uint16", "float32"))
     fits_imagej &= not options["extrasamples"] and array.nbytes < 2**32 - 2**25
