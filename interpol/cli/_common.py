@@ -133,11 +133,9 @@ def protect(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
     if not (present := [output for output in outputs if output.is_file()]):
         return
     for path in filter(None, inputs):
-        for part, output in itertools.product(filter(Path.exists, _parts(path)), present):
-            inside = part.is_dir() and any(
-                map(output.samefile, filter(Path.exists, part.iterdir()))
-            )
-            if output.samefile(part) or inside:
+        files = [f for part in _parts(path) for f in (part.iterdir() if part.is_dir() else [part])]
+        for file, output in itertools.product(filter(Path.exists, files), present):
+            if output.samefile(file):
                 raise ValueError(f"{output}: this would overwrite the input {path}")
 
 

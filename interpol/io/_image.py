@@ -97,7 +97,7 @@ class Geometry:
         steps = np.asarray(1 if spacing is None else spacing, float)
         first = np.zeros(ndim) if origin is None else np.asarray(origin, float)
         axes = np.eye(ndim)[::-1] if direction is None else np.asarray(direction, float)
-        if steps.shape not in ((), (ndim,)) or not (steps > 0).all():
+        if steps.shape not in ((), (ndim,)) or not ((steps > 0) & (steps < np.inf)).all():
             raise ValueError(f"Geometry: spacing must be 1 or {ndim} positive sizes, got {steps}")
         if first.shape != (ndim,) or axes.shape != (ndim, ndim):
             raise ValueError(
@@ -289,9 +289,8 @@ def _colour_table(table: ArrayLike | None) -> NDArray[np.uint8] | None:
 def covering(table: NDArray[np.uint8], indices: Tensor) -> NDArray[np.uint8]:
     """The table, with black for any indices beyond its end, as viewers show them."""
     lacking = max(int(indices.int().max()) + 1 - len(table), 0)
-    return np.concatenate(
-        [table, np.tile(np.uint8([0, 0, 0, 255])[: table.shape[1]], (lacking, 1))]
-    )
+    black = np.array([0, 0, 0, 255], np.uint8)[: table.shape[1]]
+    return np.concatenate([table, np.tile(black, (lacking, 1))])
 
 
 def lifted(geometry: Geometry, ndim: int) -> Geometry:

@@ -6,6 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from interpol import cli, io
+from interpol.registration import Registration
 from tests.io.helpers import command
 
 pillow = pytest.importorskip("PIL.Image")
@@ -168,3 +169,14 @@ def test_a_mask_that_nothing_places(capsys):
     mask = io.read_image("mask.png")
     for target in io.Geometry((1, 1), 0.1, (8, 4)), mask.geometry.resized((120, 160)):
         assert io.resample(mask, target).data.max() == torch.tensor(1)
+
+
+@pytest.mark.usefixtures("_scans")
+@pytest.mark.parametrize("name", ["found.tfm", "found.nii.gz"])
+@pytest.mark.parametrize("mask", ["mask.png", "mask.tif"])
+def test_a_mask_goes_through_its_scans_registration(name, mask):
+    with pillow.open("mask.png") as picture:
+        picture.save("mask.tif", dpi=(72, 72))
+    fixed, moving = io.read_geometry("fixed.jpg"), io.read_geometry("moving.jpg")
+    Registration(io.read_transform("t.tfm"), fixed, moving).save(name)
+    assert command(f"warp {mask} -t {name} --labels -o b.png").data.nonzero().tolist() == ON_THE_OBJECT

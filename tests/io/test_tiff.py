@@ -174,3 +174,10 @@ def test_a_tag_that_tifffile_skips_is_a_notice():
 def test_the_resolution_of_a_plain_picture(unit, spacing, ome):
     tifffile.imwrite("a.tif", noise((4, 5)), resolution=(100, 100), resolutionunit=unit, ome=ome)
     assert io.read_geometry("a.tif") == io.Geometry((4, 5), spacing)
+
+
+def test_imagej_spacing_without_a_unit():
+    facts = {"axes": "ZYX", "spacing": 3}
+    tifffile.imwrite("a.tif", noise((2, 5, 6)), imagej=True, resolution=(2, 2), metadata=facts)
+    geometry = io.read_geometry("a.tif")
+    assert (geometry.spacing.tolist(), geometry.file_unit) == ([3, 0.5, 0.5], "pixel")

@@ -252,7 +252,8 @@ def read(path: Path, series: str | None) -> Header:
     echo_planar = "EP" in first.get("ScanningSequence", default="")
     step = first.get("FrameTime") or (echo_planar and first.get("RepetitionTime"))
     times = len(places[0]) // channels
-    axes = {"time": times, "colour" if samples > 1 else "channel": samples * channels}
+    name: str | None = "colour" if samples > 1 else "channel"
+    axes = {"time": times, name: samples * channels}
     return Header(
         geometry, axes, dtype, load, {"time_step": step / 1e3 if step and times > 1 else None}
     )

@@ -48,7 +48,8 @@ def itk_errors(path: PathLike, action: str = "read") -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        cause = re.sub(r"^ITK ERROR: \S+ ", "", str(error).strip().rpartition("\n")[2])
+        last = str(error).partition("\nReason:")[0].strip().rpartition("\n")[2]
+        cause = re.sub(r"^(ITK ERROR: \S+|sitk::ERROR:) ", "", last)
         if action == "read":
             message = f"{path}: the file is truncated, damaged or unsupported ({cause})"
             raise ValueError(message) from error
@@ -73,10 +74,8 @@ def to_itk(image: Image) -> Any:
     if "time" in image.axes and geometry.ndim == 3:
         matrix = np.insert(np.insert(geometry.matrix, 0, 0, 1), 3, 0, 0)
         matrix[3, 0] = image.time_step or 1
-        geometry, array = (
-            Geometry.from_matrix((len(array), *image.shape), matrix),
-            array.swapaxes(0, 1),
-        )
+        geometry = Geometry.from_matrix((len(array), *image.shape), matrix)
+        array = array.swapaxes(0, 1)
     array = np.moveaxis(array.reshape(-1, *geometry.shape), 0, -1)
     vectors = array.shape[-1] > 1
     result = require("SimpleITK").GetImageFromArray(array if vectors else array[..., 0], vectors)
@@ -152,6 +151,8 @@ def read(path: Path, series: str | None) -> Header:
     with path.open("rb") as file:
         nrrd = file.read(4) == b"NRRD" or extension(path) in (".nrrd", ".nhdr")
     fields, files, start = _fields(path, nrrd)
+    if not nrrd and not {"ndims", "dimsize", "elementtype"} <= fields.keys():
+        raise RefusalError("the header is damaged: it needs NDims, DimSize and ElementType")
     for missing in (file for file in files if not file.exists()):
         raise FileNotFoundError(f"{path}: its data file {missing} does not exist")
     kind = (".nhdr" if files else ".nrrd") if nrrd else ".mhd" if files else ".mha"
@@ -187,9 +188,8 @@ def read(path: Path, series: str | None) -> Header:
 
     axes = {"time": times, name: components}
     text = reader.GetMetaData("interpol") if reader.HasMetaDataKey("interpol") else None
-    return with_note(
-        Header(geometry, axes, dtype, load, {"time_step": step}, files), read_note(text)
-    )
+    header = Header(geometry, axes, dtype, load, {"time_step": step}, files)
+    return with_note(header, read_note(text))
 
 
 def obstacle(kind: str, image: Image) -> str | None:

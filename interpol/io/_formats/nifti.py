@@ -96,13 +96,11 @@ def read(path: Path, series: str | None) -> Header:
     nibabel = require("nibabel")
     with logged("nibabel.global", path), load(path) as nifti:
         header, proxy = nifti.header, nifti.dataobj
-    if not isinstance(nifti, nibabel.spatialimages.SpatialImage):
-        raise RefusalError("this is not a volume")
     if min(nifti.shape, default=0) < 1:
         raise RefusalError("the image has no voxels")
     sizes = tuple(map(int, (*nifti.shape, 1, 1, 1)))
     shape, times, components = sizes[:3], sizes[3], math.prod(sizes[4:])
-    intent, space, facts = 0, None, {}
+    intent, space, facts = 0, None, dict[str, Any]()
     length, time = "mm", "msec" if isinstance(nifti, nibabel.MGHImage) else "unknown"
     if isinstance(nifti, nibabel.Nifti1Pair):
         intent, (length, time) = int(header["intent_code"]), _units(header)
@@ -139,7 +137,7 @@ def read(path: Path, series: str | None) -> Header:
             array = np.stack([array[field] for field in stored.names])
         array = array.reshape(components, times, -1).swapaxes(0, 1)
         if intent == _DISPLACEMENT and components in (2, 3):  # These are RAS, as ITK knows.
-            array = array * np.int8([[-1], [-1], [1]])[:components]
+            array = array * np.array([[-1], [-1], [1]], np.int8)[:components]
         return array
 
     spectral = time in ("hz", "ppm", "rads") and components == 1
@@ -166,6 +164,17 @@ def obstacle(kind: str, image: Image) -> str | None:
     return None
 
 
+def _needs_note(image: Image, vectors: bool) -> bool:
+    """Whether the header alone would be read as something else."""
+    flat_series = "time" in image.axes and image.geometry.ndim == 2
+    one_slice = vectors and image.shape[:-2] == (1,)
+    implied = None if stored_type(image) == np.uint8 else "vector"
+    misnamed = vectors and meaning(image) not in (None, implied)
+    in_pixels = image.geometry.file_unit == "pixel" and not _is_picture(image.geometry)
+    tables = image.palette is not None or image.lookup is not None
+    return flat_series or one_slice or misnamed or in_pixels or tables
+
+
 def to_nibabel(image: Image) -> Any:
     nibabel, geometry = require("nibabel"), lifted(image.geometry, 3)
     array = to_array(image).reshape(-1, image.components, *geometry.shape).swapaxes(0, 1)
@@ -188,16 +197,7 @@ def to_nibabel(image: Image) -> Any:
     length = "unknown" if geometry.file_unit == "pixel" else "mm"
     header.set_xyzt_units(length, "sec" if image.time_step else "unknown")
     header.set_intent(_VECTOR if vectors else 0)
-    # A note is added only where the header alone would be read as something else.
-    unclear = (
-        image.geometry.ndim == 2 if "time" in image.axes else vectors and image.shape[:-2] == (1,)
-    )
-    unclear |= vectors and meaning(image) not in (
-        None,
-        "vector" if array.dtype != np.uint8 else None,
-    )
-    unclear |= length == "unknown" and not _is_picture(image.geometry)
-    if unclear or image.palette is not None or image.lookup is not None:
+    if _needs_note(image, vectors):
         header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, note(image).encode()))
     return nifti
 

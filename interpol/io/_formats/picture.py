@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from interpol.io._files import extension, require
+from interpol.io._files import RefusalError, extension, require
 from interpol.io._formats.header import (
     Header,
     colour_table,
@@ -24,7 +24,7 @@ from interpol.io._formats.header import (
 )
 from interpol.io._image import Geometry, Image
 
-_PLUGINS = {b"\x89P": "Png", b"BM": "Bmp"}
+_PLUGINS = {b"\x89P": "Png", b"\xff\xd8": "Jpeg", b"BM": "Bmp"}
 _ORIENTATION = 0x0112
 _JFIF_UNITS = {1: ("inch", 25.4), 2: ("cm", 10.0)}
 # In a PNG: the offset of the bit depth and colour type, and the end of the first chunk.
@@ -34,7 +34,8 @@ _DEPTH, _HEADER_END = 24, 33
 def _open(path: Path) -> Any:
     """Unlike `PIL.Image.open`, a plugin's own class puts no limit on the number of pixels."""
     with path.open("rb") as file:
-        name = _PLUGINS.get(file.read(2), "Jpeg")
+        if not (name := _PLUGINS.get(file.read(2))):
+            raise RefusalError("the file is truncated, or is not a PNG, JPEG or BMP")
     return getattr(require(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(path)
 
 

@@ -53,7 +53,7 @@ def _choose(path: Path, tiff: Any, series: str | None) -> list[int]:
     alike = len({(s.shape, s.dtype) for s in found}) == 1 and all(len(s) == 1 for s in found)
     if series is None and (len(found) == 1 or (alike and not tiff.is_ome)):
         return list(range(len(found)))
-    listed = ", ".join(f"{i} {s.shape}" for i, s in enumerate(found))
+    listed = ", ".join(f"{i} {s.shape}" for i, s in enumerate(found[:8])) + ", ..." * (len(found) > 8)
     if series is None and all(4 * s.size <= found[0].size for s in found[1:]):
         notice(path, f"the first and largest of its series is read: {listed}")
         return [0]
@@ -77,18 +77,16 @@ def _steps(tiff: Any, index: int) -> Steps:
     if lsm := tiff.lsm_metadata:
         steps = {axis: (lsm[f"VoxelSize{axis}"], "m") for axis in "ZYX"}
         return steps | {"T": (lsm.get("TimeIntervall"), "s")}
-    if imagej := tiff.imagej_metadata:
-        unit = imagej.get("unit", unit)
-        steps = {axis: (size, unit) for axis, (size, _) in steps.items()}
-        steps |= {"Z": (abs(imagej.get("spacing", 1)), unit), "T": (imagej.get("finterval"), "s")}
-        for axis, (size, default) in steps.items():
-            unit = imagej.get(f"{axis.lower()}unit", default)
-            # ImageJ escapes what is not ASCII, as in \u00B5m.
-            steps[axis] = (
-                size,
-                unit and str(unit).encode("latin-1", "replace").decode("unicode_escape"),
-            )
-    return steps if unit or imagej else {}
+    if not (imagej := tiff.imagej_metadata):
+        return steps if unit else {}
+    sizes = {axis: size or 1 for axis, (size, _) in steps.items()}
+    sizes |= {"Z": abs(imagej.get("spacing", 1)), "T": imagej.get("finterval")}
+    for axis, size in sizes.items():
+        default = "s" if axis == "T" else imagej.get("unit", unit or "pixel")
+        name = str(imagej.get(f"{axis.lower()}unit", default))
+        # ImageJ escapes what is not ASCII, as in \u00B5m.
+        steps[axis] = size, name.encode("latin-1", "backslashreplace").decode("unicode_escape")
+    return steps
 
 
 def _spacing(path: Path, steps: Steps, names: str) -> tuple[list[float], str | None]:
