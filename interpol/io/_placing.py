@@ -38,12 +38,15 @@ def placed(own: Geometry, target: Geometry, transform: Transform | None = None) 
             return own
     elif in_pixels and own == Geometry(moving.shape):
         return moving
-    elif own.file_unit in ("inch", "cm") and own.shape == moving.shape:
-        # Editors save at a resolution of their own, such as 72 dpi.
-        if _dwarfs(own, moving) or _dwarfs(moving, own):
-            message = "the image takes the resolution of the one that the transform was found on"
-            warnings.warn(f"{message}, which has as many pixels", stacklevel=4)
-            return moving
+    # Editors save at a resolution of their own, such as 72 dpi.
+    elif (
+        own.file_unit in ("inch", "cm")
+        and own.shape == moving.shape
+        and (_dwarfs(own, moving) or _dwarfs(moving, own))
+    ):
+        message = "the image takes the resolution of the one that the transform was found on"
+        warnings.warn(f"{message}, which has as many pixels", stacklevel=4)
+        return moving
     if not (_dwarfs(own, other) if in_pixels else _dwarfs(other, own)):
         return own
     if not in_pixels and not np.allclose(other.spacing, 1):

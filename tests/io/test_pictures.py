@@ -6,7 +6,6 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from interpol import cli, io
-from interpol.registration import Registration
 from tests.io.helpers import command
 
 pillow = pytest.importorskip("PIL.Image")
@@ -178,5 +177,7 @@ def test_a_mask_goes_through_its_scans_registration(name, mask):
     with pillow.open("mask.png") as picture:
         picture.save("mask.tif", dpi=(72, 72))
     fixed, moving = io.read_geometry("fixed.jpg"), io.read_geometry("moving.jpg")
-    Registration(io.read_transform("t.tfm"), fixed, moving).save(name)
-    assert command(f"warp {mask} -t {name} --labels -o b.png").data.nonzero().tolist() == ON_THE_OBJECT
+    io.write_transform(io.read_transform("t.tfm").between(fixed, moving), name)
+    assert (
+        command(f"warp {mask} -t {name} --labels -o b.png").data.nonzero().tolist() == ON_THE_OBJECT
+    )

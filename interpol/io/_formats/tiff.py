@@ -53,7 +53,9 @@ def _choose(path: Path, tiff: Any, series: str | None) -> list[int]:
     alike = len({(s.shape, s.dtype) for s in found}) == 1 and all(len(s) == 1 for s in found)
     if series is None and (len(found) == 1 or (alike and not tiff.is_ome)):
         return list(range(len(found)))
-    listed = ", ".join(f"{i} {s.shape}" for i, s in enumerate(found[:8])) + ", ..." * (len(found) > 8)
+    listed = ", ".join(f"{i} {s.shape}" for i, s in enumerate(found[:8])) + ", ..." * (
+        len(found) > 8
+    )
     if series is None and all(4 * s.size <= found[0].size for s in found[1:]):
         notice(path, f"the first and largest of its series is read: {listed}")
         return [0]
