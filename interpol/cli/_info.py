@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from interpol import fields, io
-from interpol.cli import _common, _transforms
+from interpol.cli import _common, _tiled, _transforms
+from interpol.io._image import as_tensor
+from interpol.io._reading import read_header
 from interpol.io._transform import field_in_voxels
 from interpol.io._transform_files import is_transform
 
@@ -29,7 +31,7 @@ def _units(stated: str | None) -> str:
     return special.get(stated, f"mm, converted from {stated}")
 
 
-def _describe_image(image: io.Image) -> dict[str, str]:
+def _describe_layout(image: io.Image) -> dict[str, str]:
     """The axes are in the array's order. The geometry is x first, as ITK lists it."""
     geometry, values = image.geometry, image.data.numpy()
     leading = (
@@ -54,6 +56,11 @@ def _describe_image(image: io.Image) -> dict[str, str]:
         "profile": image.profile and f"ICC, {len(image.profile)} bytes",
     }
     facts |= {key: value for key, value in details.items() if isinstance(value, str)}
+    return facts
+
+
+def _describe_image(image: io.Image) -> dict[str, str]:
+    facts, geometry, values = _describe_layout(image), image.geometry, image.data.numpy()
     known = values[np.isfinite(values)]
     if known.size:
         facts["range"] = _numbers([known.min(), known.max()])
@@ -85,6 +92,14 @@ def _describe_transform(path: Path, args: argparse.Namespace) -> dict[str, str]:
 def _describe(path: Path, args: argparse.Namespace) -> dict[str, str]:
     if is_transform(path):
         return _describe_transform(path, args)
+    # A Zarr volume is often far larger than memory.
+    header = read_header(*_common.source(path)) if _tiled.is_zarr(path) else None
+    if header and header.size * header.dtype.itemsize > args.max_size:
+        blank = as_tensor(np.zeros(1, header.dtype)).expand(
+            *header.axes.values(), *header.geometry.shape
+        )
+        image = io.Image(blank, header.geometry, list(header.axes), **header.details)
+        return _describe_layout(image) | {"range": "not read: the image is over --max-size"}
     return _describe_image(_common.read_image(path, args))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from interpol import io
-from interpol.cli import _common
+from interpol.cli import _common, _tiled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     _common.add_sampling(parser)
     _common.add_reading(parser)
+    _tiled.add_arguments(parser, placing=False)
 
 
 def _values(words: list[_common.PerAxis], default: Iterable[float], option: str) -> list[Any]:
@@ -54,6 +55,10 @@ def resized(geometry: io.Geometry, args: argparse.Namespace) -> io.Geometry:
 
 
 def run(args: argparse.Namespace) -> None:
+    antialias = not args.no_antialias and args.interpolation > 0
+    if _tiled.handles(args):
+        _tiled.resample(args, lambda geometry: resized(geometry, args), antialias)
+        return
     _common.protect([args.output], [args.input, args.reference])
     image = _common.read_image(args.input, args)
     if args.reference:
@@ -61,5 +66,4 @@ def run(args: argparse.Namespace) -> None:
     else:
         geometry = resized(image.geometry, args)
     _common.check_output(image, geometry, args)
-    antialias = not args.no_antialias and args.interpolation > 0
     _common.write_resampled(image, geometry, None, args, antialias)

@@ -294,7 +294,10 @@ def covering(table: NDArray[np.uint8], indices: Tensor) -> NDArray[np.uint8]:
 
 
 def lifted(geometry: Geometry, ndim: int) -> Geometry:
-    """Where three dimensions are wanted, a picture is the single slice at z = 0."""
+    """A picture as the single slice at z = 0, or a single axial slice as a picture, for `ndim`."""
+    if ndim == 2 and geometry.shape[:-2] == (1,) and np.allclose(geometry.direction[2, 1:], 0):
+        picture = Geometry.from_matrix(geometry.shape[1:], geometry.matrix[:2, 1:])
+        return picture.tagged(geometry.space, geometry.file_unit)
     if (geometry.ndim, ndim) != (2, 3):
         return geometry
     matrix = np.zeros((3, 4))

@@ -22,9 +22,10 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from interpol.io._formats.ome_zarr import RECORD
 from interpol.tiled._boxes import Box, Region, as_box, slices
 from interpol.tiled._pieces import Job, one_thread
-from interpol.tiled._reading import RECORD, Array, Blocks
+from interpol.tiled._reading import Array, Blocks
 from interpol.tiled._sources import Source
 
 Chunks = tuple[tuple[int, ...], ...]

@@ -75,7 +75,7 @@ class Call:
                 f"{self.name}: labels are real and keep their type, got {stored} to {dtype}"
             )
         rounded = dtype.kind in "iu" and dtype.itemsize == 8 and 2**53 <= abs(fill) <= 2**64
-        if self.labels or rounded:
+        if rounded or (self.labels and not (dtype.kind == "f" and math.isnan(fill))):
             exact = int(self.fill) if isinstance(self.fill, numbers.Integral) else fill
             check_fill(exact, torch.int64 if dtype.kind == "f" else torch_dtype(dtype))
         elif math.isnan(fill) and dtype.kind in "biu":
@@ -143,10 +143,12 @@ class Call:
             "fill": s.fill if math.isfinite(s.fill) else str(s.fill),
             "labels": s.labels,
             "dtype": s.dtype.name,
-        }
+        } | ({"blur": s.sigmas} if s.sigmas else {})
         inputs = [self.source, field] if field else [self.source]
         known, stored = all(i.known for i in inputs), [item for i in inputs for item in i.stored]
-        result = Source(None, arguments, known, stored, default_tiles=self.chunks is None)
+        result = Source(
+            None, arguments, known, stored, default_tiles=self.chunks is None, memory=memory
+        )
         # The pieces of a Dask source are fixed before a sample is seen.
         job = Job(s, geometry, memory - tile, isinstance(self.source.array, da.Array))
         return _graph.lazy(job, self.source.array, field and field.array, chunks, result)

@@ -17,18 +17,22 @@ from typing import Any
 
 import numpy as np
 import zarr
+from dask.array.core import normalize_chunks
 from zarr.codecs import BloscCodec
 from zarr.storage import MemoryStore, StorePath
 
+from interpol.io._formats.ome_zarr import RECORD
 from interpol.tiled._boxes import Region, blocks, slices
 from interpol.tiled._graph import spans_of, tiles
-from interpol.tiled._reading import RECORD, Array
+from interpol.tiled._reading import Array
 
 # The layout of the record, in docs/tiled.md. Every later release reads every earlier format.
 FORMAT = 2
 _PARTIAL = "*.partial"
 # These say where an input lay and in what state. They may differ though its values do not.
 _CIRCUMSTANCES = {"contents", "dask", "file", "modified", "offset", "strides", "zarr"}
+# These count only where both records have them.
+_OPTIONAL = {"axes", "sha256", "time_step"}
 
 Index = tuple[int, ...]
 
@@ -75,7 +79,7 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[tupl
             for text, decisive in differences(was, now):
                 yield f"{key} {text}", decisive
         elif was != now:
-            loose = key in _CIRCUMSTANCES or (key == "sha256" and None in (was, now))
+            loose = key in _CIRCUMSTANCES or (key in _OPTIONAL and None in (was, now))
             yield f"{key} was {was} and is now {now}", not (loose or _is_near(was, now))
 
 
@@ -139,7 +143,7 @@ class Level:
     """One Zarr array of an output."""
 
     folder: Path
-    header: dict[str, Any]  # without attributes
+    header: Any  # as JSON, without attributes
 
     @classmethod
     def new(cls, folder: Path, shape: Index, chunks: Index, dtype: Any, names: Any) -> "Level":
@@ -153,10 +157,11 @@ class Level:
     def file(self, index: Index) -> Path:
         return self.folder.joinpath("c", *map(str, index))
 
-    def split(self, chunks: Any) -> tuple[dict[Index, Region], dict[Index, Region]]:
+    def split(self) -> tuple[dict[Index, Region], dict[Index, Region]]:
         """The tiles that are missing, and those that are stored."""
         found: tuple[Any, Any] = {}, {}
-        for index, region in tiles(spans_of(chunks)):
+        chunks = tuple(self.header["chunk_grid"]["configuration"]["chunk_shape"])
+        for index, region in tiles(spans_of(normalize_chunks(chunks, self.header["shape"]))):
             if all(region):
                 file = self.file(index)  # A power cut can leave it empty.
                 found[file.is_file() and file.stat().st_size > 0][index] = region
@@ -180,4 +185,4 @@ class Level:
             old, new = (np.nan_to_num(a, posinf=0, neginf=0) for a in wide)
             with np.errstate(over="ignore"):
                 sums += [np.square(np.abs(a)).sum() for a in (new - old, new)]
-        return np.array_equal(stored, tile, equal_nan=True), *sums.tolist()
+        return np.array_equal(stored, tile, equal_nan=True), sums[0], sums[1]

@@ -1,8 +1,7 @@
-"""Zarr arrays in physical space, and `io.resample` tile by tile."""
+"""`io.resample`, tile by tile."""
 
 import dataclasses
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -11,6 +10,9 @@ import torch
 import zarr
 
 from interpol import io
+from interpol.io._formats.ome_zarr import Volume
+from interpol.io._image import lifted
+from interpol.io._resampling import sigmas_of
 from interpol.io._transform import ControlGrid, voxel_options
 from interpol.io._values import check_fill
 from interpol.tiled._boxes import Region, blocks, slices
@@ -18,50 +20,10 @@ from interpol.tiled._operators import Call
 from interpol.tiled._pieces import Piece, Settings, torch_dtype
 from interpol.tiled._points import Affine, GridPoints
 from interpol.tiled._sources import as_source
+from interpol.tiled._stores import pinned
 
 # Points that go through the fields at a time, and the bytes for each of their coordinates.
 _BLOCK, _BLOCK_BYTES = 1 << 16, 64
-
-
-def _levels(attributes: Any) -> list[tuple[str, dict[str, Any]]]:
-    """The arrays of an OME-Zarr image, finest first, each with its spacing and origin."""
-    image = (attributes.get("ome", attributes).get("multiscales") or [{}])[0]
-    spatial = [i for i, axis in enumerate(image.get("axes", [])) if axis.get("type") == "space"]
-    levels = []
-    for level in image.get("datasets", []) if spatial else []:
-        count = len(image["axes"])
-        if spatial[0] + len(spatial) != count:
-            raise ValueError("its spatial axes must come last")
-        scale, shift = np.ones(count), np.zeros(count)
-        for owner in level, image:
-            for step in owner.get("coordinateTransformations", []):
-                factor = step.get("scale", 1)
-                scale, shift = scale * factor, shift * factor + step.get("translation", 0)
-        levels.append((level["path"], {"spacing": scale[spatial], "origin": shift[spatial][::-1]}))
-    return levels
-
-
-def open_volume(path: Path) -> tuple[Any, dict[str, Any]]:
-    """A Zarr array, or an OME-Zarr image or level, and what it says of its geometry."""
-    if not path.exists():
-        raise FileNotFoundError(f"{path}: no such folder")
-    try:
-        node: Any = zarr.open(path, mode="r")
-        if isinstance(node, zarr.Group):
-            if not (levels := _levels(node.attrs)):
-                raise ValueError(f"it is a group; name one of {sorted(node.keys())} inside it")
-            return node[levels[0][0]], levels[0][1]
-        place = {k: node.attrs[k] for k in ("spacing", "origin", "direction") if k in node.attrs}
-        parent = path.resolve().parent
-        if not place and any((parent / name).exists() for name in ("zarr.json", ".zgroup")):
-            place = dict(_levels(zarr.open(parent, mode="r").attrs)).get(path.resolve().name, {})
-    except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
-        raise ValueError(f"{path}: cannot open it as a Zarr array: {error}") from error
-    return node, place
-
-
-def attributes_of(geometry: io.Geometry) -> dict[str, Any]:
-    return {name: getattr(geometry, name).tolist() for name in ("spacing", "origin", "direction")}
 
 
 @dataclass(frozen=True)
@@ -93,12 +55,13 @@ class _Deformed(Affine):
         fields = [
             as_source("resample", "a field", field.data).identity
             | {"matrix": field.geometry.matrix.tolist(), "cubic": isinstance(field, ControlGrid)}
+            | ({"order": field.order} if isinstance(field, ControlGrid) and field.order < 3 else {})
             for field in self.transform.fields
         ]
         return super().record() | {"fields": fields}
 
 
-def resample(
+def _resample(
     source: Any,
     moving: io.Geometry,
     fixed: io.Geometry,
@@ -106,10 +69,12 @@ def resample(
     order: int,
     labels: bool,
     fill: float,
+    antialias: bool,
     chunks: Any,
     memory: int | str,
 ) -> da.Array:
-    """`io.resample` of an array that lies on `moving`, as a lazy Dask array."""
+    moving, fixed = lifted(moving, transform.ndim), lifted(fixed, transform.ndim)
+    square = transform.voxel_matrix(fixed, moving)
     o = voxel_options(torch.float32, order, fixed.ndim)
     held = as_source("resample", "source", source)
     call = Call("resample", held, o.order, o.bound, False, True, fill, labels, None, chunks, memory)
@@ -117,6 +82,54 @@ def resample(
     s = dataclasses.replace(s, margin=o.margin, physical=True, keeps_local=order > 0)
     if s.dtype.kind != "c":
         check_fill(fill, torch_dtype(s.dtype))
-    matrix = transform.voxel_matrix(fixed, moving)[:-1]
+    if antialias and not labels and any(sigmas := sigmas_of(square)):
+        s = dataclasses.replace(s, sigmas=sigmas)
+    matrix = square[:-1]
     geometry = _Deformed(matrix, transform, fixed, moving) if transform.fields else Affine(matrix)
     return call.run(s, geometry, list(fixed.shape))
+
+
+def _view(source: Any) -> Any:
+    """An array whose slices are not read at once."""
+    return da.from_zarr(source) if isinstance(source, zarr.Array) else source
+
+
+def resample(
+    input: Volume | io.Image,
+    fixed: io.Geometry,
+    transforms: list[io.Transform],
+    order: int,
+    labels: bool,
+    fill: float,
+    antialias: bool,
+    chunks: Any,
+    memory: int | str,
+) -> tuple[da.Array, list[str | None]]:
+    """`io.resample` as a lazy Dask array, and what its leading axes mean."""
+    moving, axes = input.geometry, [axis for axis in input.axes if axis != "z"]
+    if isinstance(input, Volume):
+        source = pinned(input.array)
+        if input.order != sorted(input.order):  # Tiles read the array as it is stored.
+            matrix = moving.matrix[:, [*np.argsort(input.order), -1]]
+            moving = io.Geometry.from_matrix(source.shape[-moving.ndim :], matrix)
+    elif "colour" in axes and (labels or input.has_alpha):
+        # These components are not resampled one by one. The image is in memory already.
+        data = io.resample(input, fixed, transforms, order, labels, fill, antialias).data.numpy()
+        tiles = np.broadcast_to(chunks or 4096, fixed.ndim).tolist()
+        return da.from_array(data, (*[1] * len(axes), *tiles)), axes
+    else:
+        source = input.data.numpy()
+    if source.ndim - len(axes) == 2 and 3 in (fixed.ndim, transforms[0].ndim):
+        source = _view(source)[..., None, :, :]
+    options = order, labels, fill, antialias, chunks, memory
+    if len(transforms) == 1:
+        array = _resample(source, moving, fixed, transforms[0], *options)
+    elif axes[:1] == ["time"] and source.shape[0] == len(transforms):
+        series = ((_view(source)[t : t + 1], one) for t, one in enumerate(transforms))
+        array = da.concatenate([_resample(v, moving, fixed, one, *options) for v, one in series])
+    else:
+        raise ValueError(
+            f"there are {len(transforms)} transforms, one for each volume of a series, and the "
+            f"image has {source.shape[0] if axes[:1] == ['time'] else 'no'} time points"
+        )
+    return array, axes + ["z"] * (array.ndim - len(axes) - fixed.ndim)

@@ -20,7 +20,8 @@ from torch import Tensor
 from interpol._backends import codes
 from interpol._backends.options import Options
 from interpol._engine import sampling
-from interpol.io._values import around_missing, as_labels, to_type
+from interpol.io._resampling import blur
+from interpol.io._values import around_missing, to_type, vote_labels
 from interpol.ndimage._arrays import to_tensor
 from interpol.tiled._boxes import Axis, Box, Region, as_box, halo_of, halves, shape_of, slices
 from interpol.tiled._reading import Array, read
@@ -48,6 +49,7 @@ class Settings:
     dtype: np.dtype[Any]  # the result's
     physical: bool = False  # as `io.resample`: ITK's closed window and ties
     keeps_local: bool = False  # whether to keep NaN local even with no prefilter here
+    sigmas: list[float] | None = None  # of a Gaussian that comes before the prefilter
 
     @functools.cached_property
     def real(self) -> torch.dtype:
@@ -57,8 +59,9 @@ class Settings:
 
     @functools.cached_property
     def axes(self) -> list[Axis]:
-        columns = zip(self.size, self.order, self.bound, self.filters, strict=True)
-        return [Axis(n, k, b, self.margin, halo_of(f, self.real)) for n, k, b, f in columns]
+        blurs = [math.ceil(3 * sigma) for sigma in self.sigmas or [0] * len(self.size)]
+        columns = zip(self.size, self.order, self.bound, self.filters, blurs, strict=True)
+        return [Axis(n, k, b, self.margin, halo_of(f, self.real) + r) for n, k, b, f, r in columns]
 
     def options(self, dtype: torch.dtype) -> Options:
         o = Options(dtype, self.order, self.bound, [], self.margin, self.fill)
@@ -94,16 +97,16 @@ class Settings:
         if max(self.filters) > 1:
             copies = len(box) + 4 if self.fills(box) else 2
             each = max(each, copies * real + (stored if self.stored.kind == "c" else 0))
-        return math.prod(shape_of(box)) * each
+        return math.prod(shape_of(box)) * (each + (2 * real if self.sigmas else 0))
 
     def converted(self, samples: Array) -> Array:
         """Real samples as the engine reads them. NumPy copies, since it asks for huge pages."""
-        if self.labels and samples.dtype.kind == "f":
-            return as_labels(to_tensor(samples, "source")).contiguous().numpy()
         dtype = samples.dtype.newbyteorder("=") if self.labels else f"f{self.real.itemsize}"
         return np.require(samples, dtype, ["C", "A", "W"])
 
     def coefficients(self, samples: Array, box: Box) -> Array:
+        if self.sigmas:
+            samples = blur(torch.from_numpy(samples), self.sigmas).numpy()
         if max(self.filters) < 2:
             return samples
         fill = self.fill if self.fills(box) else 0.0
@@ -117,7 +120,7 @@ class Settings:
 
     def store_fill(self, out: Array) -> None:
         if out.dtype.kind == "c" or self.labels:
-            out[...] = int(self.fill) if self.labels else self.fill
+            out[...] = int(self.fill) if out.dtype.kind in "biu" else self.fill
         else:
             self.store(torch.tensor(self.fill, dtype=self.real), out)
 
@@ -182,12 +185,15 @@ def _return_freed_memory() -> None:
         trim(0)
 
 
-def _sample_around_missing(s: Settings, piece: Piece, box: Box, samples: Array, out: Array) -> None:
-    def pull(values: Tensor, fill: float) -> Tensor:
-        t, result = replace(s, fill=fill), np.empty(out.shape, samples.dtype)
-        piece.sample(t, t.coefficients(values.numpy(), box), result)
-        return torch.from_numpy(result)
+def _pull(s: Settings, piece: Piece, box: Box, values: Tensor, fill: float) -> Tensor:
+    s, samples = replace(s, fill=fill), values.numpy()
+    out = np.empty([len(samples), *map(len, piece.region)], samples.dtype)
+    piece.sample(s, s.coefficients(samples, box), out)
+    return torch.from_numpy(out)
 
+
+def _sample_around_missing(s: Settings, piece: Piece, box: Box, samples: Array, out: Array) -> None:
+    pull = functools.partial(_pull, s, piece, box)
     data, sign = torch.from_numpy(samples), torch.ones((), dtype=s.real)
     if codes.DST1 in s.bound or codes.DST2 in s.bound:
         # These bounds negate what they mirror, and a sample's weight must not be negated.
@@ -215,6 +221,8 @@ class Job:
         if s.masks and self.expects_missing:
             count = 5 * math.prod(map(len, piece.region)) + 2 * math.prod(shape_of(piece.box))
             weights = count * s.real.itemsize
+        elif s.labels and s.stored.kind == "f":  # The votes, and the floats that they become.
+            weights = math.prod(map(len, piece.region)) * (9 + s.stored.itemsize)
         return piece.per_channel + s.box_bytes(piece.box) + weights
 
     def pieces(self, region: Region, field: Any) -> Iterator[Piece]:
@@ -237,7 +245,11 @@ class Job:
     def _sample(self, s: Settings, piece: Piece, box: Box, held: list[Array], out: Array) -> None:
         """Takes real samples out of `held`, so that no more than two forms of them are alive."""
         samples = held.pop()
-        if s.stored.kind in "fc" and (s.masks or s.labels):
+        if s.labels and s.stored.kind == "f":
+            pull = functools.partial(_pull, s, piece, box)
+            s.store(vote_labels(pull, torch.from_numpy(s.converted(samples)), s.fill), out)
+            return
+        if s.sigmas or s.masks:
             widened_later = False
         elif max(s.filters) > 1:
             # The prefilter widens integers into its own result, which saves a whole box.

@@ -14,8 +14,6 @@ from interpol.tiled._boxes import Box, Region, blocks, shape_of, slices
 
 Array = npt.NDArray[Any]
 
-# The attribute of a Zarr array under which `to_zarr` keeps its record.
-RECORD = "interpol"
 # Zarr decodes the chunks of one request at once, each on a thread and in a buffer of its own. So a
 # task asks for these many bytes of chunks at a time, or for one; for more where latency counts.
 _LOCAL_REQUEST, _REMOTE_REQUEST = 1 << 18, 1 << 25

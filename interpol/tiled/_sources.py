@@ -19,8 +19,9 @@ import torch
 import zarr
 from dask.highlevelgraph import HighLevelGraph
 
+from interpol.io._formats.ome_zarr import RECORD
 from interpol.tiled._boxes import block_shape, blocks, slices
-from interpol.tiled._reading import RECORD, Array
+from interpol.tiled._reading import Array
 from interpol.tiled._stores import CHANGED, Pinned, pinned
 
 # Samples of a memory map that share a checksum.
@@ -108,6 +109,7 @@ class Source:
     known: bool = True  # Whether an equal identity means equal values.
     stored: list[Pinned | Mapped] = field(default_factory=list)  # What may change outside.
     default_tiles: bool = False  # Whether its chunks follow from a memory budget.
+    memory: int = 0  # The largest budget of the operators that compute it.
 
 
 def result_of(layer: Any) -> Source | None:
@@ -195,8 +197,9 @@ def from_dask(array: da.Array) -> Source:
         da.Array(graph, array.name, array.chunks, meta=array._meta),
         {"dask": array.name, "contents": contents},
         known and all(source.known for source in sources),
-        [item for source in sources for item in source.stored],
+        list({id(item): item for source in sources for item in source.stored}.values()),
         any(source.default_tiles for source in results),
+        max((source.memory for source in results), default=0),
     )
 
 

@@ -21,7 +21,7 @@ THUMBNAIL = FULL.resized((12, 15, 16))
 # Round numbers would put points on the edge of the window, where rounding decides.
 AFFINE = io.Transform(np.eye(3, 4) + noise(3, 4, dtype="f8") * [0.05, 0.05, 0.05, 1])
 FIELD = io.Image(0.3 * noise(3, *THUMBNAIL.shape), THUMBNAIL)
-WARP = ["warp", "in.zarr", "-o", "out.zarr", "-t", "t.h5", "--chunks", "12,32,32"]
+WARP = ["warp", "in.zarr", "-o", "out.zarr", "-t", "t.h5", "--chunks", "z=12,y=32,x=32"]
 
 
 def save(data, path="in.zarr", **attributes):
@@ -84,10 +84,12 @@ def test_the_result_is_the_one_in_memory(kind):
         np.testing.assert_allclose(values, expected, atol=1e-8, rtol=0)
 
 
-def test_a_thumbnail_as_the_reference(image):
+@pytest.mark.parametrize("spacing", ["2,1,1", "x=1,y=1,z=2"])
+def test_a_thumbnail_as_the_reference(image, spacing, capsys):
     small = io.Geometry((5, 6, 7), 4, (12, 0, 9), [[0, 0.6, 0.8], [0, 0.8, -0.6], [1, 0, 0]])
     io.write_image(io.Image(torch.zeros(small.shape), small), "fixed.nrrd")
-    assert cli.main([*WARP, "-r", "fixed.nrrd", "--output-spacing", "2,1,1", "--invert"]) == 0
+    assert cli.main([*WARP, "-r", "fixed.nrrd", "--output-spacing", spacing, "--invert"]) == 0
+    assert "size z=10,y=24,x=28, spacing z=2,y=1,x=1 mm" in capsys.readouterr().out
     values, geometry = result()
     assert geometry == small.resized((10, 24, 28))
     expected = io.resample(image, geometry, AFFINE.inverse()).data
@@ -105,7 +107,7 @@ def test_an_inverted_field_undoes_the_field():
     np.testing.assert_allclose(result()[0][..., 4:-4], ramp[..., 4:-4], atol=0.05)
 
 
-@pytest.mark.parametrize("input", ["ome.zarr", "ome.zarr/0", "in.nrrd", "bare.zarr"])
+@pytest.mark.parametrize("input", ["ome.zarr", "ome.zarr/0", "in.nrrd", "bare.zarr", "partly.zarr"])
 def test_where_the_geometry_comes_from(image, input):
     steps = [
         {"type": "scale", "scale": [1, 2, 0.5, 0.5]},
@@ -117,7 +119,11 @@ def test_where_the_geometry_comes_from(image, input):
     group.create_array("0", data=image.data[None].numpy())
     io.write_image(image, "in.nrrd")
     save(image.data.numpy(), "bare.zarr", spacing=[9, 9, 9])
-    given = ["--spacing", "2,.5,.5", "--origin", "10,-5,3"] * (input == "bare.zarr")
+    save(image.data.numpy(), "partly.zarr", spacing=[9, 0.5, 9], origin=[9, -5, 9])
+    given = {
+        "bare.zarr": ["--spacing", "2,.5,.5", "--origin", "10,-5,3"],
+        "partly.zarr": ["--spacing", "x=.5,z=2", "--origin", "z=3,x=10"],
+    }.get(input, [])
     assert cli.main(["warp", input, *WARP[2:], *given]) == 0
     values, geometry = result()
     assert geometry == FULL
@@ -130,11 +136,13 @@ def test_where_the_geometry_comes_from(image, input):
         ("none.zarr", [], "no such folder"),
         ("bare.zarr", [], "has no spacing"),
         ("group.zarr", [], "it is a group; name one of ['raw']"),
-        ("broken.zarr", [], "cannot open it as a Zarr array"),
+        ("broken.zarr", [], "truncated or damaged"),
         ("in.zarr", ["--spacing", "1,1"], "spacing must be 1 or 3 positive sizes"),
         ("in.zarr", ["--origin", "9000,0,0", "-r", "in.zarr"], "no overlap"),
         ("in.zarr", ["--memory", "50k"], "too small for one tile"),
         ("in.zarr", ["-o", "out.nii"], "need an output named *.zarr"),
+        ("in.zarr", ["--output-spacing", "500"], "one voxel: lengths are mm"),
+        ("bare.zarr", ["--spacing", "z=2"], "has no spacing"),
         ("in.zarr", ["-o", "in.zarr"], "would overwrite the input"),
         ("in.zarr", ["-o", "in.zarr/c/out.zarr"], "would overwrite the input"),
         ("in.zarr", ["-o", "bare.zarr"], "is no run to resume"),

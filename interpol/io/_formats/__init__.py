@@ -33,6 +33,7 @@ FORMATS = (
     Format("itk", ".nrrd .nhdr .mha .mhd", ".nrrd .mha", rb"NRRD000"),
     Format("tiff", _TIFF, _TIFF, rb"II[*+]\0|MM\0[*+]"),
     Format("picture", ".png .jpg .jpeg .bmp", ".png .jpg .jpeg", rb"\x89PNG|\xff\xd8\xff"),
+    Format("ome_zarr", ".zarr .ozx", markers="zarr.json .zgroup .zarray"),
 )
 _WRITERS = {kind: row for row in FORMATS for kind in row.writes.split()}
 
