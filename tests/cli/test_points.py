@@ -110,7 +110,10 @@ def test_slicers_fcsv(frame, expected, capfd):
 
 
 @pytest.mark.usefixtures("shift")
-def test_slicers_table():
+def test_slicers_table_and_a_resaved_fcsv():
+    head, _, body = FCSV.format("", "{}").partition("\n1,")
+    resaved = head + f"\n1,{body}".replace(",", ";").replace("0\n2", "0.0\n2")
+    assert moved(resaved.format("1,5;2;3"), name="a.fcsv") == resaved.format("11,5;22;-27")
     table = (
         "label,l,p,s,defined,selected,visible,locked,description\nA,{},1,1,1,0,\nB,,,,0,1,1,0,\n"
     )
@@ -167,6 +170,10 @@ def test_voxel_indices(layout, capfd):
     assert moved(layout.format(9, 3), f"{images} --invert") == layout.format(3, 1)
     fails("points a.csv -t shift.tfm -o b.csv", "give it with --moving", capfd)
     fails("points a.csv -t shift.tfm -o b.csv --moving m.nii", "output with --fixed", capfd)
+
+
+def test_a_header_below_many_comments():
+    assert moved("# note\n" * 300 + "y,x\n1,2\n").endswith("y,x\n3,0.5\n")
 
 
 def test_transformixs_output():

@@ -70,7 +70,7 @@ def read_landmarks(
     data = _text.read_bytes(path, max_bytes)
     with reading(path):
         text, encoding = _text.decode(data)
-        if text.lstrip().startswith("{"):
+        if extension(path) == ".json" or text.lstrip().startswith("{"):
             kind, sheet = ".json", markups.parse(text, ndim or 3)
         else:
             slicer = extension(path) == ".fcsv" or "markups fiducial file" in text[:99].lower()

@@ -1,9 +1,9 @@
 """Tables of landmarks, among them Slicer's `.fcsv` and elastix's point files."""
 
-import itertools
 import math
 import re
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +15,9 @@ from interpol.io._landmarks.cells import Row, as_number
 from interpol.io._landmarks.frames import Column, Sheet, interpret, is_known, named_columns, words
 
 _DELIMITERS = "\t;,| "  # Commas come late, since they may be decimal.
-_HEAD = 200  # A header is looked for in this many rows.
+_HEAD = 200  # A header is looked for in this many rows, not counting comments.
 _STATEMENT = re.compile(
-    r"(?:^|[\r\n])\W*(?:coordinate[ _]?(?:system|unit)|frame of reference|unit)s?"
+    r"(?:^|[\r\n])[^\w\r\n]*(?:coordinate[ _]?(?:system|unit)|frame of reference|unit)s?"
     r"[ \t]*[=:,;][ \t]*(\w+)",
     re.IGNORECASE,
 )
@@ -33,6 +33,13 @@ class _Layout(NamedTuple):
 
 def _axes(ndim: int) -> str:
     return ", ".join("xyz"[:ndim])
+
+
+def _head(rows: Iterator[Row]) -> Iterator[Row]:
+    count = 0
+    while count < _HEAD and (row := next(rows, None)):
+        count += not row.comment
+        yield row
 
 
 def _named(heads: dict[str, list[Row]], ndim: int | None) -> _Layout | None:
@@ -72,7 +79,10 @@ def _below(header: Row, tables: list[tuple[str, list[Row]]], ndim: int | None) -
         names, first = _aligned(header, body), [cell.text for row in body[:1] for cell in row.cells]
         if (len(first) == 1 and not first[0].isdigit()) or named_columns(first):
             continue
-        if not (axes := named_columns(names)) or (i and len(first) != len(names)):
+        if first and header.comment and sum(bool(as_number(cell)) for cell in first) < 2:
+            continue
+        # Under another delimiter the widths must agree, but for Slicer's two cells.
+        if not (axes := named_columns(names)) or (i and len(first) - len(names) not in (0, 2)):
             continue
         count = ndim or len(axes)
         if len(axes) < count or any(len(found) > 1 for found in axes[:count]):
@@ -114,7 +124,7 @@ def _stated(head: str, count: int, slicer: bool) -> list[str]:
     if slicer:  # Old versions wrote a number, or nothing.
         return [_SLICER_FRAMES.get(note, note) for note in notes] or ["ras"]
     # elastix's files start with "point" or "index", and the number of points.
-    if match := re.fullmatch(r"\s*(point|index)?\s*(\d+)\s*", head, re.IGNORECASE):
+    if match := re.fullmatch(r"(point|index)?\s*(\d+)", head.strip(), re.IGNORECASE):
         if match[1] and int(match[2]) != count:
             raise RefusalError(f"the file announces {match[2]} points, and has {count}")
         if not match[1] and int(match[2]) == count:
@@ -126,7 +136,7 @@ def _stated(head: str, count: int, slicer: bool) -> list[str]:
 def _is_placed(row: Row, names: list[str], slicer: bool) -> bool:
     """Slicer also lists the points of a template that have no position yet."""
     if slicer:
-        return row.text(14) not in ("0", "3")
+        return row.text(14) not in ("0", "0.0", "3", "3.0")
     return "defined" not in names or row.text(names.index("defined")) not in ("0", "0.0")
 
 
@@ -151,7 +161,7 @@ def _coordinates(row: Row, layout: _Layout, slicer: bool) -> list[str]:
 def parse(text: str, ndim: int | None, slicer: bool) -> Sheet:
     if results := re.findall(r"; OutputPoint = \[([^\]\r\n]*)\]", text):  # transformix's
         text = "\n".join(["point", str(len(results)), *map(str.strip, results), ""])
-    heads = {d: list(itertools.islice(cells.split(text, d), _HEAD)) for d in _DELIMITERS}
+    heads = {d: list(_head(cells.split(text, d))) for d in _DELIMITERS}
     layout = _named(heads, ndim)
     if slicer and not layout:
         layout = _Layout(",", 1, [Column(1 + k, []) for k in range(ndim or 3)], [""] * 14)

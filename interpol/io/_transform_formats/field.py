@@ -16,7 +16,8 @@ import torch
 from interpol.api import affine_grid
 from interpol.io._files import RefusalError, extension, require, whole
 from interpol.io._formats import itk, nifti
-from interpol.io._image import Geometry, Image
+from interpol.io._formats.header import logged
+from interpol.io._image import Geometry, Image, is_singular
 from interpol.io._reading import read_image
 from interpol.io._transform import ControlGrid, Transform, mapped_field
 from interpol.io._transform_formats import (
@@ -43,7 +44,7 @@ def _is_nifti(path: Path) -> bool:
 
 def _nifti_facts(path: Path) -> tuple[int, str]:
     """The intent code and the record."""
-    with nifti.load(path) as image:
+    with logged("nibabel.global"), nifti.load(path) as image:  # `read_image` reports these.
         header = image.header
     if "intent_code" not in header:
         return 0, ""
@@ -81,7 +82,7 @@ def _record(transform: Transform, total: Image) -> str:
     }
     # A single field on the file's own voxels follows from them and the matrix.
     parts = [(getattr(field, "order", None), field.geometry) for field in transform.fields]
-    if parts not in ([], [(None, total.geometry)]):
+    if parts not in ([], [(None, total.geometry)]) or is_singular(transform.matrix):
         facts["fields"] = [
             [order, describe(geometry), base64.b64encode(_as_bytes(field)).decode()]
             for (order, geometry), field in zip(parts, transform.fields, strict=True)

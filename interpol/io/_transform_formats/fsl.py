@@ -16,6 +16,8 @@ MATRIX, FIELD = "a FLIRT matrix", "an FSL field"
 
 
 def _convert(matrix: Array, fixed: Geometry, moving: Geometry) -> Transform:
+    for unit in {fixed.file_unit, moving.file_unit} - {"mm", None}:
+        raise RefusalError(f"FSL takes every length as millimetres, and an image is in {unit}")
     stored = require("nitransforms.io.fsl").FSLLinearTransform(as_matrix(matrix))
     return from_ras(stored.to_ras(moving=to_nibabel(moving), reference=to_nibabel(fixed)))
 

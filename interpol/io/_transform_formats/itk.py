@@ -130,7 +130,7 @@ def added(first: Transform, second: Transform) -> Transform:
 
 
 def read_text(text: str, source: Source) -> list[Transform]:
-    found: list[dict[str, str]] = []
+    found: list[dict[str, list[str]]] = []
     key = ""
     for line in _text.lines(text, "#"):
         tag, colon, value = (part.strip() for part in line.partition(":"))
@@ -139,10 +139,11 @@ def read_text(text: str, source: Source) -> list[Transform]:
         if not found or (colon and tag in found[-1]):
             raise RefusalError(f"expected 'Transform:' before {line[:40]!r}")
         # A line without a tag goes on from the one above, as in a matrix typed by rows.
-        key, value = (tag, value) if colon else (key, f"{found[-1][key]} {line}")
-        found[-1][key] = value
+        key = tag if colon else key
+        found[-1].setdefault(key, []).append(value if colon else line)
     entries = []
-    for tags in found:
+    for parts in found:
+        tags = {key: " ".join(values) for key, values in parts.items()}
         composite = tags["Transform"].startswith("Composite")
         for missing in () if composite else {"Parameters", "FixedParameters"} - tags.keys():
             raise RefusalError(f"the file is truncated: {tags['Transform']} has no {missing}")
