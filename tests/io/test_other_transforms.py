@@ -151,6 +151,8 @@ def test_a_flirt_matrix_takes_moving_to_fixed(tmp_path, fixed, moving):
     with pytest.warns(UserWarning, match="taken to be FLIRT's"):
         again = read(tmp_path, "a.txt", digits, fixed=fixed, moving=moving)
     assert_allclose(again.to_moving(POINTS), found)
+    with pytest.raises(ValueError, match="an image is in micron"):
+        io.read_transform(tmp_path / "a.mat", fixed=fixed, moving=moving.tagged(None, "micron"))
 
 
 def save_nifti(path, values, geometry, intent=0, name=""):

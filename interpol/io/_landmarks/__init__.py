@@ -47,7 +47,7 @@ class Landmarks:
     @property
     def placed(self) -> NDArray[np.bool_]:
         """Whether each point has a position."""
-        return np.isfinite(self.points).all(1)
+        return np.isfinite(self.points[:, 0])
 
 
 def read_landmarks(

@@ -74,7 +74,7 @@ def decimal_mark(coordinates: list[str], others: Iterable[str], delimiter: str) 
 
 
 def replace(text: str, changes: Iterable[tuple[Cell, str]], delimiter: str) -> str:
-    parts, start = [], 0
+    parts, start = list[str](), 0
     for cell, new in sorted(changes, key=lambda change: change[0].start):
         parts += (
             text[start : cell.start],

@@ -56,6 +56,10 @@ def words(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", text.lower())
 
 
+def _is_voxel(word: str) -> bool:
+    return word.removesuffix("s") in _VOXELS
+
+
 def is_known(word: str) -> bool:
     """Whether a word is a unit, a frame, or says nothing."""
     return word in _FRAMES or word.removesuffix("s") in _VOXELS | _PLAIN or bool(millimetres(word))
@@ -73,7 +77,9 @@ def _column(place: int, name: str, naming: dict[str, tuple[int, str]]) -> tuple[
     # "x in mm" has no inches. Of the words in brackets, even the unknown ones count.
     others = [word for word in others + words("".join(brackets)) if word != "in"]
     notes = [word for word in others if is_known(word) or word not in words(head)]
-    notes += ["in"] * (words(name)[-1] == "in") + ["voxel"] * (implied == "voxel")
+    if words(name)[-1] == "in":  # Without brackets, it may as well mean an input.
+        notes.append("inch" if brackets else name)
+    notes += ["voxel"] * (implied == "voxel")
     sign = (-1 if named[0] in _NEGATIVE else 1) * (implied == "anatomical")
     return axis, Column(place, notes, sign)
 
@@ -89,11 +95,13 @@ def named_columns(names: list[str]) -> list[list[Column]] | None:
         for axis, column in filter(None, (_column(*pair, naming) for pair in enumerate(names))):
             axes[axis].append(column)
         if axes[0] and axes[1]:
-            # "x" wins over "x error".
+            # "x" wins over "x error", "x2" and "x (px)".
             plain = {
                 place
                 for place, name in enumerate(names)
                 if all(word in naming or is_known(word) for word in words(name))
+                and not re.search(r"\d", name)
+                and not any(map(_is_voxel, words(name)))
             }
             return [[c for c in found if c.place in plain] or found for found in axes if found]
     return None
@@ -117,7 +125,7 @@ def interpret(columns: list[Column]) -> tuple[Array, bool, bool]:
         + [column.sign] * abs(column.sign)
         for axis, column in enumerate(columns)
     ]
-    if any(note.removesuffix("s") in _VOXELS for note in notes):
+    if any(map(_is_voxel, notes)):
         if any(lengths + signs):
             raise RefusalError(
                 f"the file mixes voxels and positions: {', '.join(sorted({*notes}))}"

@@ -21,6 +21,7 @@ _STATEMENT = re.compile(
     r"[ \t]*[=:,;][ \t]*(\w+)",
     re.IGNORECASE,
 )
+_FILLERS = "landmark", "point", "are", "in", "all", "the", "space"
 _SLICER_FRAMES = {"0": "ras", "1": "lps", "2": "voxel"}
 
 
@@ -43,6 +44,7 @@ def _head(rows: Iterator[Row]) -> Iterator[Row]:
 
 
 def _named(heads: dict[str, list[Row]], ndim: int | None) -> _Layout | None:
+    unfit = None
     for delimiter, rows in heads.items():
         for row in rows:
             names = [cell.text for cell in row.cells]
@@ -52,6 +54,10 @@ def _named(heads: dict[str, list[Row]], ndim: int | None) -> _Layout | None:
             options = [delimiter, *_DELIMITERS] if row.comment else [delimiter]
             if layout := _below(row, [(d, heads[d]) for d in options], ndim):
                 return layout
+            if all(len(word) == 1 or is_known(word) for word in words(" ".join(names))):
+                unfit = row.line
+    if unfit:
+        raise RefusalError(f"line {unfit}: the header does not fit the rows below it")
     return None
 
 
@@ -61,9 +67,8 @@ def _aligned(header: Row, body: list[Row]) -> list[str]:
     if not body:
         return names
     if header.comment:  # "# columns: x y z"
-        names = names[
-            max((k + 1 for k, n in enumerate(names) if n.endswith((":", "="))), default=0) :
-        ]
+        starts = [k + 1 for k, name in enumerate(names) if name.endswith((":", "="))]
+        names = names[max(starts, default=0) :]
     # A "#" marks a comment, unless it stands above the points' numbers.
     numbered = body[0].width == header.width and all(row.text(0).isdigit() for row in body)
     if names[:1] == ["#"] and header.comment and not numbered:
@@ -99,6 +104,8 @@ def _unnamed(heads: dict[str, list[Row]], ndim: int | None) -> _Layout | None:
             places = [k for k, cell in enumerate(row.cells) if as_number(cell.text)]
             if len(places) < 2:
                 continue
+            if delimiter == "," and any(re.fullmatch(r"\d+ +-?\d+", c.text) for c in row.cells):
+                break  # Decimal commas, between spaces.
             if len(places) != (count := ndim or min(len(places), 3)):
                 raise RefusalError(
                     f"line {row.line} has {len(places)} numbers, and a point has {count}; "
@@ -130,6 +137,10 @@ def _stated(head: str, count: int, slicer: bool) -> list[str]:
         if not match[1] and int(match[2]) == count:
             raise RefusalError("elastix takes these as voxels; put 'point' or 'index' on top")
         return {"point": ["lps"], "index": ["voxel"]}.get((match[1] or "").lower(), [])
+    # Such as "Landmarks in RAS (cm)". A line with any other word may be about something else.
+    for line in head.splitlines():
+        said = [word for word in words(line) if word.removesuffix("s") not in _FILLERS]
+        notes += said if all(map(is_known, said)) else []
     return notes
 
 

@@ -11,13 +11,15 @@ from interpol.io._files import RefusalError, extension, require
 from interpol.io._image import Array, Geometry, Image, as_matrix
 from interpol.io._transform import Transform, physical_field
 from interpol.io._transform_formats import Source, from_ras, to_nibabel
+from interpol.io._units import millimetres
 
 MATRIX, FIELD = "a FLIRT matrix", "an FSL field"
 
 
 def _convert(matrix: Array, fixed: Geometry, moving: Geometry) -> Transform:
-    for unit in {fixed.file_unit, moving.file_unit} - {"mm", None}:
-        raise RefusalError(f"FSL takes every length as millimetres, and an image is in {unit}")
+    for unit in fixed.file_unit, moving.file_unit:
+        if millimetres(unit) not in (None, 1):
+            raise RefusalError(f"FSL's files are in millimetres, and an image is in {unit}")
     stored = require("nitransforms.io.fsl").FSLLinearTransform(as_matrix(matrix))
     return from_ras(stored.to_ras(moving=to_nibabel(moving), reference=to_nibabel(fixed)))
 
