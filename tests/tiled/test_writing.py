@@ -335,10 +335,12 @@ def test_workers_in_another_folder(source, cluster):
     np.testing.assert_array_equal(tiled.to_zarr(da.from_zarr("in.zarr"), "copy.zarr"), source[:])
 
     io.write_transform(io.Transform(MATRIX), "t.tfm")
-    command = ["warp", "in.zarr", "-t", "t.tfm", "--spacing", "1", "--chunks", "64", "-o"]
-    assert cli.main([*command, "far.zarr", "--scheduler", cluster.scheduler_address]) == 0
-    assert cli.main([*command, "near.zarr", "--workers", "1"]) == 0
-    assert files("far.zarr") == files("near.zarr")
+    command = ["warp", "in.zarr", "-t", "t.tfm", "--spacing", "1", "--chunks", "128"]
+    command += ["--output-spacing", "0.5", "-o"]
+    assert cli.main([*command, "far.ome.zarr", "--scheduler", cluster.scheduler_address]) == 0
+    assert cli.main([*command, "near.ome.zarr", "--workers", "1"]) == 0
+    assert files("far.ome.zarr") == files("near.ome.zarr")
+    assert len(chunks("far.ome.zarr/1")) == 2
 
     # A store of another class cannot be pointed at the client's folder.
     wrapped = zarr.open_array(zarr.storage.WrapperStore(zarr.storage.LocalStore("0.zarr")))

@@ -86,7 +86,8 @@ def _lengths(axes: list[Any]) -> tuple[list[float], str | None]:
     if unknown := [u for u in units if u and u != "pixel" and millimetres(u) is None]:
         raise RefusalError(f"the unit of length {unknown[0]!r} is unknown")
     last = next(filter(None, reversed(units)), None)
-    return [millimetres(unit or last) or 1.0 for unit in units], last
+    lengths = [millimetres(unit or last) or 1.0 for unit in units]
+    return lengths, "mm" if last == "millimeter" else last
 
 
 def _direction(path: Path, axes: list[Any]) -> Any:
