@@ -57,7 +57,9 @@ def read_dat(text: str, source: Source) -> list[Transform]:
     if [len(row) for row in rows] != [4] * 4:
         raise RefusalError("the file is truncated, or is not a register.dat")
     if lines[8:] != ["round"]:
-        raise RefusalError("it does not end in 'round', as in FreeSurfer 4 on; use lta_convert")
+        raise RefusalError(
+            "it does not end in 'round', so its voxels lie otherwise; use lta_convert"
+        )
     fixed, moving = (source.image(role, "a register.dat") for role in ("fixed", "moving"))
     matrix = np.linalg.solve(_to_tkregister(moving), as_matrix(rows) @ _to_tkregister(fixed))
     return [Transform(matrix).between(fixed, moving)]
