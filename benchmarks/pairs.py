@@ -1,0 +1,77 @@
+"""Scores `register`, with its defaults, on a folder of real image pairs with ground truth.
+
+Each case is a folder with fixed.* and moving.*, and either fixed_points.csv and
+moving_points.csv (a header, then physical points, x first) or fixed_labels.* and moving_labels.*.
+The score is the mean distance between matching points, or the mean Dice of the shared labels.
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from interpol import fields, io
+from interpol.registration import Registration, register
+
+
+def read(case: Path, stem: str) -> io.Image:
+    return io.read_image(next(case.glob(f"{stem}.*")))
+
+
+def scorer(case: Path) -> Callable[[Registration], float]:
+    """Written out here, so that the code under test does not mark its own work."""
+    if (case / "fixed_points.csv").exists():
+        fixed, moving = (
+            np.loadtxt(case / f"{side}_points.csv", delimiter=",", skiprows=1, ndmin=2)
+            for side in ("fixed", "moving")
+        )
+        return lambda result: np.linalg.norm(result.to_moving(fixed) - moving, axis=1).mean()
+    target, source = read(case, "fixed_labels").data.numpy(), read(case, "moving_labels")
+    shared = np.setdiff1d(np.intersect1d(target, source.data.numpy()), [0])
+
+    def dice(result: Registration) -> float:
+        warped = result.warp(source, "nearest").data.numpy()
+        pairs = ((target == label, warped == label) for label in shared)
+        return np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs])
+
+    return dice
+
+
+def folds(result: Registration) -> int:
+    sign = np.sign(np.linalg.det(result.fixed.direction @ result.moving.direction))
+    return int((float(sign) * fields.jacobian_determinant(result.displacement) <= 0).sum())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.pairs", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("cases", nargs="*", help="all by default")
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+    names = args.cases or sorted({path.parent.name for path in args.folder.glob("*/fixed.*")})
+    if not names:
+        parser.error(f"no folder in {args.folder} holds a fixed.* image")
+
+    picture = torch.rand(24, 24)
+    register(picture, picture, iterations=2)  # The first call loads libraries.
+    print(f"{'case':14}{'before':>9}{'after':>9}{'folds':>7}{'wall s':>8}{'CPU s':>8}")
+    for name in names:
+        case = args.folder / name
+        fixed, moving, score = read(case, "fixed"), read(case, "moving"), scorer(case)
+        with warnings.catch_warnings(record=True) as notices:
+            warnings.simplefilter("always")
+            wall, cpu = time.perf_counter(), time.process_time()
+            result = register(fixed, moving)
+            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        still = Registration(io.Transform(np.eye(result.transform.ndim + 1)), fixed, moving)
+        scores = f"{score(still):9.3f}{score(result):9.3f}{folds(result):7}"
+        print(f"{name:14}{scores}{wall:8.1f}{cpu:8.1f}", *(n.message for n in notices), flush=True)
+
+
+if __name__ == "__main__":
+    main()
