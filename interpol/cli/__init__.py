@@ -9,13 +9,14 @@ from typing import Any
 
 import interpol
 from interpol import _startup
-from interpol.cli import _info, _points, _register, _resample, _warp
+from interpol.cli import _info, _motion, _points, _register, _resample, _warp
 from interpol.io._files import Stopped, stoppable
 
 __all__ = ["main"]
 
 _COMMANDS = {
     "register": _register,
+    "motion": _motion,
     "warp": _warp,
     "points": _points,
     "resample": _resample,

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from interpol import fields, io
 from interpol.api import identity_grid
-from interpol.io._files import require, whole
+from interpol.io._files import require
 from interpol.io._image import lifted
 from interpol.registration import Level, Registration
-from interpol.registration._inputs import grey
+from interpol.registration._inputs import as_images, grey
 
-_TITLES = "Before", "After", "Deformed grid", "Jacobian determinant"
+_TITLES = "Before", "After the linear stages", "At the end", "Deformed grid", "Jacobian determinant"
 
 
 class View(NamedTuple):
@@ -53,12 +53,12 @@ def _views(geometry: io.Geometry) -> list[View]:
 
 
 def _shades(image: io.Image) -> io.Image:
-    """Grey, from 0 to 1."""
-    values = grey(image, "an image")
+    """The first channel, grey, from 0 to 1."""
+    values = grey(as_images(image, "an image")[0], "an image")[0][0]
     known = values[values.isfinite()]
     low, high = np.quantile(known[:: len(known) // 200_000 | 1].cpu().numpy(), [0.002, 0.998])
     low, high = (low, high) if low < high else (float(known.min()), float(known.max()))
-    return io.Image(((values - low) / (high - low)).nan_to_num().clamp(0, 1), image.geometry)
+    return io.Image(((values - low) / (high - low or 1)).nan_to_num().clamp(0, 1), image.geometry)
 
 
 def _draw_grid(axes: Any, view: View, grid: Tensor, geometry: io.Geometry, scale: float) -> None:
@@ -94,41 +94,41 @@ def _matched(source: io.Image, target: Tensor, warped: Tensor) -> io.Image:
 
 
 def write_report(path: Path, fixed: io.Image, moving: io.Image, result: Registration) -> None:
-    """Overlays before and after, the deformed grid, the Jacobian and the losses."""
+    """The verdict, overlays at each stage, the deformed grid, the Jacobian and the losses."""
     geometry, transform = lifted(fixed.geometry, result.transform.ndim), result.transform
     target, source = _shades(fixed).data.reshape(geometry.shape), _shades(moving)
     source = _matched(source, target, io.resample(source, geometry, transform, fill=math.nan).data)
-    before, after = (io.resample(source, geometry, t).data for t in (None, transform))
+    steps = None, io.Transform(transform.matrix), transform
+    stages = [io.resample(source, geometry, step).data for step in steps]
     grid = transform.grid(geometry, geometry)
     volume = fields.jacobian_determinant(grid - identity_grid(list(geometry.shape)))
+    volume *= np.sign(np.linalg.det(transform.matrix))  # A mirror is no fold.
     scale = abs(np.linalg.det(transform.matrix)) ** (1 / sum(n > 1 for n in geometry.shape))
     views = _views(geometry)
 
     heights = [3.4 * min(max(view.height, 0.3), 1.6) for view in views]
-    figure = require("matplotlib.figure").Figure((14.5, sum(heights) + 2.8), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[sum(heights) + 0.8, 2])
-    rows = top.subplots(len(views), 4, squeeze=False, height_ratios=heights)
+    figure = require("matplotlib.figure").Figure((18, sum(heights) + 3.2), layout="constrained")
+    top, bottom = figure.subfigures(2, height_ratios=[sum(heights) + 1.2, 2])
+    rows = top.subplots(len(views), 5, squeeze=False, height_ratios=heights)
     spread = max(float(np.abs(np.log(view.cut(volume).clip(0.25, 4))).max()) for view in views)
     limit = math.exp(max(spread, 0.1))
     norm = require("matplotlib.colors").LogNorm(1 / limit, limit)
     palette = require("matplotlib").colormaps["RdBu_r"].with_extremes(bad="lime")
     for row, view in zip(rows, views, strict=True):
-        for axes, image in zip(row, (before, after), strict=False):
+        for axes, image in zip(row, stages, strict=False):
             colours = np.stack([view.cut(v) for v in (target, image, target)], -1)
             axes.imshow(colours.clip(0, 1), aspect=view.aspect)
-        row[2].imshow(view.cut(after), "gray", vmin=0, vmax=1.4, aspect=view.aspect)
-        _draw_grid(row[2], view, grid, geometry, scale)
-        shown = row[3].imshow(view.cut(volume), palette, norm, aspect=view.aspect)
+        row[3].imshow(view.cut(stages[-1]), "gray", vmin=0, vmax=1.4, aspect=view.aspect)
+        _draw_grid(row[3], view, grid, geometry, scale)
+        shown = row[4].imshow(view.cut(volume), palette, norm, aspect=view.aspect)
         for axes in row:
             axes.set(xticks=[], yticks=[])
     for axes, title in zip(rows[0], _TITLES, strict=True):
         axes.set_title(title)
     ticks = [1 / limit, 1, limit]
-    top.colorbar(shown, ax=rows[:, 3], ticks=ticks, format="%.2f", shrink=0.8).minorticks_off()
-    top.suptitle(
-        "Fixed in magenta, moving in green: grey where they agree. "
-        f"Jacobian {volume.min():.2f} to {volume.max():.2f}, {(volume <= 0).sum()} folded voxels."
-    )
+    top.colorbar(shown, ax=rows[:, 4], ticks=ticks, format="%.2f", shrink=0.8).minorticks_off()
+    doubtful = result.quality is not None and result.quality.doubtful
+    top.suptitle(str(result.quality), color="red" if doubtful else "black")
+    top.supxlabel("Fixed in magenta, moving in green: grey where they agree.", fontsize=10)
     _draw_losses(bottom, result.history)
-    with whole(path) as partial:
-        figure.savefig(partial, dpi=100)
+    figure.savefig(path, dpi=100)

@@ -6,16 +6,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from interpol._backends.options import real_dtype
-from interpol._engine import separable
 from interpol.api import grid_push
+from interpol.registration._windows import Windows, tiny
 
 Bound = Callable[[Tensor], Tensor]
-
-
-def _tiny(like: Tensor) -> float:
-    """A divisor for 0 / 0, whose square still fits."""
-    return float(torch.finfo(like.dtype).tiny) ** 0.25
 
 
 class Loss(nn.Module):
@@ -27,7 +21,7 @@ class Loss(nn.Module):
                 f"{name}: the images must have one non-empty shape (N, C, *spatial), "
                 f"got {list(warped.shape)} and {list(fixed.shape)}"
             )
-        real = real_dtype([warped.dtype, fixed.dtype])
+        real = torch.float64 if torch.float64 in (warped.dtype, fixed.dtype) else torch.float32
         warped, fixed = warped.to(real), fixed.to(real)
         if mask is not None:
             sizes = zip(mask.shape[::-1], fixed.shape[::-1], strict=False)
@@ -45,28 +39,14 @@ class Loss(nn.Module):
         raise NotImplementedError
 
 
-def _shares(mask: Tensor) -> Tensor:
-    return mask / mask.sum().clamp(min=_tiny(mask))
-
-
 class MeanSquaredError(Loss):
     """For images with the same intensities. Called as ``loss(warped, fixed, mask=None)``."""
 
     def _against(self, fixed: Tensor, mask: Tensor | None) -> Bound:
         if mask is None:
             return lambda warped: nn.functional.mse_loss(warped, fixed)
-        shares = _shares(mask)
+        shares = mask / mask.sum().clamp(min=tiny(mask))
         return lambda warped: ((warped - fixed).square() * shares).sum()
-
-
-def _window_table(
-    device: torch.device, size: int, window: int, stride: int, dtype: torch.dtype
-) -> separable.Table:
-    """Means over windows, which are cut at the edge."""
-    centres = torch.arange((size - 1) % stride // 2, size, stride, device=device)
-    taps = centres[:, None] + torch.arange(window, device=device) - window // 2
-    inside = (taps >= 0) & (taps < size)
-    return separable.Table(taps.where(inside, -1), inside.to(dtype) / inside.sum(1, keepdim=True))
 
 
 class LocalCorrelation(Loss):
@@ -105,42 +85,8 @@ class LocalCorrelation(Loss):
         return f"window={self.window}, stride={self.stride}, eps={self.eps}"
 
     def _against(self, fixed: Tensor, mask: Tensor | None) -> Bound:
-        dims = list(range(2 - fixed.dim(), 0))
-        windows, strides = ((v + v[-1:] * len(dims)) for v in (self.window, self.stride))
-        tables = [
-            separable.remembered(_window_table, fixed.device, n, window, stride, fixed.dtype)
-            for n, window, stride in zip(fixed.shape[2:], windows, strides, strict=False)
-        ]
-
-        def box(image: Tensor) -> Tensor:
-            return separable.apply_axes(image, tables, dims, [], image.dtype)
-
-        def weighted(image: Tensor) -> Tensor:
-            return image if mask is None else image * mask
-
-        count = None if mask is None else box(mask)
-        scale = None if count is None else 1 / count.clamp(min=_tiny(count))
-
-        def mean(image: Tensor) -> Tensor:
-            return box(image) if scale is None else box(image) * scale
-
-        def variance(square: Tensor, centre: Tensor, eps: float) -> Tensor:
-            # Rounding leaves a flat window a variance in proportion to its values.
-            floor = 16 * torch.finfo(square.dtype).eps
-            return torch.addcmul(square * (1 + floor), centre, centre, value=-1) + eps
-
-        mean_fixed = mean(weighted(fixed))
-        spread = variance(mean(weighted(fixed) * fixed), mean_fixed, self.eps[1])
-        shares = (1 / spread.numel() if count is None else _shares(count)) / spread
-
-        def loss(warped: Tensor) -> Tensor:
-            masked = weighted(warped)
-            centre = mean(masked)
-            covariance = torch.addcmul(mean(masked * fixed), centre, mean_fixed, value=-1)
-            explained = covariance.square() / variance(mean(masked * warped), centre, self.eps[0])
-            return 1 - (explained * shares).sum()
-
-        return loss
+        widths, strides = ((v + v[-1:] * fixed.dim()) for v in (self.window, self.stride))
+        return Windows(fixed, mask, widths, strides, self.eps).loss
 
 
 def _entropy(p: Tensor) -> Tensor:
@@ -182,13 +128,20 @@ class MutualInformation(Loss):
 
     def _against(self, fixed: Tensor, mask: Tensor | None) -> Bound:
         weight = (torch.ones_like(fixed) if mask is None else mask).flatten(0, 1).flatten(1)
-        rows = self._positions(fixed, weight)
-        total = weight.sum(1).clamp(min=_tiny(fixed))[:, None, None]
+        # A histogram for each run of voxels: one float32 bin cannot count millions of them.
+        length = min(4 * self.bins**2, weight.shape[1])
+
+        def runs(values: Tensor) -> Tensor:
+            padded = nn.functional.pad(values, (0, -values.shape[1] % length))
+            return padded.unflatten(1, (-1, 1, length))
+
+        rows, shares = runs(self._positions(fixed, weight)), runs(weight)[:, :, None]
 
         def loss(warped: Tensor) -> Tensor:
-            points = torch.stack([rows, self._positions(warped, weight)], -1)[:, None]
-            counts = grid_push(weight[:, None, None], points, [self.bins] * 2, 3, "zero", True)
-            joint = counts[:, 0] / total
+            points = torch.stack([rows, runs(self._positions(warped, weight))], -1)
+            counts = grid_push(shares, points, [self.bins] * 2, 3, "zero", True)
+            joint = counts.sum((1, 2))
+            joint = joint / joint.sum((1, 2), keepdim=True).clamp(min=tiny(fixed))
             return (_entropy(joint) - _entropy(joint.sum(1)) - _entropy(joint.sum(2))).mean()
 
         return loss

@@ -20,6 +20,20 @@ def _per_axis(name: str, sizes: Sizes, ndim: int) -> list[float]:
     return listed
 
 
+def _vector(values: Sequence[float], like: Tensor) -> Tensor:
+    """Filled in on the device: a copy from the host would block, and break a graph's capture."""
+    return torch.stack([like.new_full((), value) for value in values])
+
+
+def _exponential(generator: Tensor) -> Tensor:
+    """By scaling and squaring, since `torch.linalg.matrix_exp` reads a norm back to the host."""
+    small = generator.double() / 1024
+    power = identity = torch.eye(small.shape[-1], dtype=small.dtype, device=small.device)
+    for k in 4, 3, 2, 1:
+        power = torch.add(identity, small @ power, alpha=1 / k)
+    return torch.linalg.matrix_power(power, 1024).to(generator.dtype)
+
+
 class Model(nn.Module):
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
@@ -60,20 +74,33 @@ class Linear(Model):
         """``(..., D, D + 1)`` in voxels, for `interpol.affine_pull`."""
         weight, ndim = self._given(weight), len(self.shape)
         generator = (weight[..., ndim:, None, None] * self.basis).sum(-3)
-        # In single precision, torch's exponential is off by as much as 1e-5.
-        linear = torch.linalg.matrix_exp(generator.double()).to(weight.dtype)
-        centre = (weight.new_tensor(self.shape) - 1) / 2
-        shift = weight[..., :ndim] * weight.new_tensor(self.shift_scale)
+        linear = _exponential(generator).to(weight.dtype)
+        centre = _vector([(n - 1) / 2 for n in self.shape], weight)
+        shift = weight[..., :ndim] * _vector(self.shift_scale, weight)
         return torch.cat([linear, (centre + shift - (linear * centre).sum(-1))[..., None]], -1)
 
     def forward(self, weight: Tensor | None = None) -> Tensor:
         """The displacement ``(..., *shape, D)``, of ``self.weight`` or of a batch of others."""
         matrix = self.matrix(weight)
-        return affine_grid(matrix - torch.eye(*matrix.shape[-2:]).to(matrix), self.shape)
+        identity = torch.eye(*matrix.shape[-2:], dtype=matrix.dtype, device=matrix.device)
+        return affine_grid(matrix - identity, self.shape)
 
 
 def _unit_matrices(ndim: int) -> Tensor:
     return torch.eye(ndim * ndim, dtype=torch.float64).reshape(-1, ndim, ndim)
+
+
+def _turns(ndim: int) -> Tensor:
+    units = _unit_matrices(ndim)
+    units = units[units.triu(1).flatten(1).any(1)]
+    return units - units.mT
+
+
+class Translation(Linear):
+    """A shift. ``weight`` has D entries."""
+
+    def __init__(self, shape: Sequence[int], voxel_size: Sizes = 1.0) -> None:
+        super().__init__(shape, voxel_size, _unit_matrices(len(shape))[:0])
 
 
 class Rigid(Linear):
@@ -83,9 +110,15 @@ class Rigid(Linear):
     """
 
     def __init__(self, shape: Sequence[int], voxel_size: Sizes = 1.0) -> None:
-        units = _unit_matrices(len(shape))
-        units = units[units.triu(1).flatten(1).any(1)]
-        super().__init__(shape, voxel_size, units - units.mT)
+        super().__init__(shape, voxel_size, _turns(len(shape)))
+
+
+class Similarity(Linear):
+    """A shift, a rotation and one scale. ``weight`` is `Rigid`'s, then the scale's entry."""
+
+    def __init__(self, shape: Sequence[int], voxel_size: Sizes = 1.0) -> None:
+        scale = torch.eye(len(shape), dtype=torch.float64)[None]
+        super().__init__(shape, voxel_size, torch.cat([_turns(len(shape)), scale]))
 
 
 class Affine(Linear):
@@ -129,5 +162,5 @@ class Diffeomorphic(BSpline):
         self.steps = steps
 
     def _control(self, weight: Tensor) -> Tensor:
-        spacing = weight.new_tensor(self.spacing)
+        spacing = _vector(self.spacing, weight)
         return fields.exponentiate(weight / spacing, self.steps) * spacing

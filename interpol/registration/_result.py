@@ -1,17 +1,19 @@
 """What `register` returns."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from interpol import io
 from interpol.api import identity_grid
 from interpol.io._files import PathLike
-from interpol.io._image import lifted
-from interpol.registration._inputs import as_image
+from interpol.io._image import as_tensor, lifted
+from interpol.registration._inputs import as_images
 
 
 class Level(NamedTuple):
@@ -22,8 +24,44 @@ class Level(NamedTuple):
     losses: list[float]
 
 
+class Quality(NamedTuple):
+    """How well a registration went, as far as the two images tell.
+
+    An agreement is the mean squared correlation in small textured windows, from 0 to 1.
+
+    Attributes:
+        before, linear, final: the agreement as the images lay, after the linear stages, and at
+            the end.
+        overlap: the share of the smaller image that lies within the other.
+        jacobian: the least and greatest change of volume. It is 0 or less at a fold.
+        doubtful, reason: whether the result should not be trusted unseen, and why.
+    """
+
+    before: float
+    linear: float
+    final: float
+    overlap: float
+    jacobian: tuple[float, float]
+    doubtful: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return (
+            f"Agreement {self.before:.2f} before, {self.linear:.2f} after the linear stages, "
+            f"{self.final:.2f} at the end. Overlap {self.overlap:.0%}. "
+            f"Jacobian {self.jacobian[0]:.2f} to {self.jacobian[1]:.2f}.\n"
+            + (f"Doubtful: {self.reason}." if self.doubtful else "No sign of failure.")
+        )
+
+
 def _geometry(image: Any, name: str) -> io.Geometry:
-    return image if isinstance(image, io.Geometry) else as_image(image, name).geometry
+    return image if isinstance(image, io.Geometry) else as_images(image, name)[0].geometry
+
+
+def is_plain(*images: Any) -> bool:
+    """Whether all are bare arrays, whose points are indices."""
+    parts = (part for i in images for part in (i if isinstance(i, list | tuple) else [i]))
+    return not any(isinstance(part, io.Image | io.Geometry) for part in parts)
 
 
 class Registration:
@@ -36,6 +74,9 @@ class Registration:
         history: the losses of each level.
     """
 
+    #: The verdict of `register`. None for a transform that came from elsewhere.
+    quality: Quality | None = None
+
     def __init__(
         self, transform: io.Transform, fixed: Any, moving: Any, history: Sequence[Level] = ()
     ) -> None:
@@ -43,9 +84,11 @@ class Registration:
         self.fixed, self.moving = _geometry(fixed, "fixed"), _geometry(moving, "moving")
         self._spaces = lifted(self.fixed, transform.ndim), lifted(self.moving, transform.ndim)
         transform._check(*self._spaces)
-        self._plain = not any(isinstance(i, io.Image | io.Geometry) for i in (fixed, moving))
-        data = fixed.data if isinstance(fixed, io.Image) else fixed
-        self._device = data.device if isinstance(data, Tensor) else torch.device("cpu")
+        self._plain = is_plain(fixed, moving)
+        if not self._plain:
+            self.transform = transform.between(*self._spaces)
+        data = None if isinstance(fixed, io.Geometry) else as_images(fixed, "fixed")[0].data
+        self._device = torch.device("cpu") if data is None else data.device
 
     @functools.cached_property
     def displacement(self) -> Tensor:
@@ -73,6 +116,9 @@ class Registration:
                 f"warp: an array must have the moving image's shape, {shape}, with or without "
                 f"channels, got {tuple(data.shape)}"
             )
+        if last and data.shape[1:] == shape:
+            message = "assuming that the last axis holds channels. An io.Image has them first"
+            warnings.warn(f"warp: the shape is {tuple(data.shape)}: {message}", stacklevel=2)
         out = io.resample(
             io.Image(data.movedim(-1, 0) if last else data, self.moving), *options
         ).data
@@ -95,10 +141,40 @@ class Registration:
         """The inverse of `to_fixed`."""
         return self._carry(points, self.transform.to_moving, *self._spaces)
 
+    def landmark_errors(self, fixed_points: Any, moving_points: Any) -> Any:
+        """The distance from each fixed landmark, once mapped, to its moving one."""
+        mapped, target = as_tensor(self.to_moving(fixed_points)), as_tensor(moving_points)
+        if mapped.shape != target.shape:
+            shapes = f"{tuple(mapped.shape)} and {tuple(target.shape)}"
+            raise ValueError(f"the landmarks must come in pairs, got shapes {shapes}")
+        errors = (mapped - target.to(mapped)).norm(dim=-1)
+        return errors if isinstance(fixed_points, Tensor) else errors.numpy()
+
+    def dice(self, fixed_labels: Any, moving_labels: Any) -> dict[int, float]:
+        """The Dice overlap after a nearest warp, for each label but 0 that both maps hold."""
+        target, source = (
+            labels if isinstance(labels, io.Image) else io.Image(labels, geometry)
+            for labels, geometry in ((fixed_labels, self.fixed), (moving_labels, self.moving))
+        )
+        warped = io.resample(source, target.geometry, self.transform, 0, labels=True)
+        a, b, own = (i.data.double().round().long().cpu().numpy() for i in (target, warped, source))
+        if a.shape != b.shape or target.channels > 1:
+            raise ValueError("dice: a label map must have one channel")
+        sizes, common = (
+            dict(zip(*np.unique(labels, return_counts=True), strict=True))
+            for labels in (np.stack([a, b]), a[a == b])
+        )
+        shared = np.setdiff1d(np.intersect1d(a, own), [0])
+        return {int(label): float(2 * common.get(label, 0) / sizes[label]) for label in shared}
+
     def inverse(self) -> "Registration":
         """The registration with the images' roles swapped."""
         result = Registration(self.transform.inverse(self._spaces[1]), self.moving, self.fixed)
         result._plain, result._device = self._plain, self._device
+        if self.quality is not None:
+            low, high = self.quality.jacobian
+            jacobian = 1 / high, 1 / low if low > 0 else np.inf
+            result.quality = self.quality._replace(jacobian=jacobian)
         return result
 
     def save(self, path: PathLike) -> None:
@@ -108,7 +184,9 @@ class Registration:
     @classmethod
     def load(cls, path: PathLike, fixed: Any, moving: Any) -> "Registration":
         """Reads a transform. ITK's files do not describe the two images, so give them again."""
-        return cls(io.read_transform(path), fixed, moving)
+        geometries = _geometry(fixed, "fixed"), _geometry(moving, "moving")
+        transform = io.read_transform(path, fixed=geometries[0], moving=geometries[1])
+        return cls(transform, fixed, moving)
 
     def __repr__(self) -> str:
         return (

@@ -5,12 +5,16 @@ import pytest
 import torch
 from scipy.ndimage import uniform_filter
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import interpol
 from interpol import fields
 from interpol import registration as reg
+from interpol.registration._roughness import Penalty
+from interpol.registration._windows import Windows
 
 LOSSES = [reg.MeanSquaredError(), reg.LocalCorrelation(3), reg.MutualInformation(8)]
+MODELS = [reg.Translation, reg.Rigid, reg.Similarity, reg.Affine, reg.BSpline, reg.Diffeomorphic]
 each_loss = pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: type(loss).__name__)
 
 
@@ -34,6 +38,26 @@ def test_mutual_information_of_known_distributions():
     loss = reg.MutualInformation()
     assert loss((a + 1) % 4, a) == pytest.approx(-np.log(4), abs=1e-5)
     assert loss(unrelated, a) == pytest.approx(0, abs=1e-5)
+
+
+def test_mutual_information_of_mostly_background_keeps_its_digits():
+    """One float32 histogram of these voxels is off by far more."""
+    a, b = torch.zeros(2, 1, 1, 1 << 19)
+    a[..., :5000] = torch.rand(5000)
+    b[..., :5000] = a[..., :5000].square()
+    loss = reg.MutualInformation()
+    assert float(loss(a, b)) == pytest.approx(float(loss(a.double(), b.double())), rel=1e-4)
+
+
+def test_the_gradients_that_are_written_out():
+    a, b, mask = torch.rand(3, 1, 2, 7, 8, dtype=torch.float64)
+    for weight in None, mask:
+        windows = Windows(b, weight, [3, 5], [1, 2], (1e-6, 1e-4))
+        assert_close(windows.quick_loss(a), windows.loss(a))
+        assert torch.autograd.gradcheck(windows.quick_loss, a.requires_grad_(), fast_mode=True)
+    assert torch.autograd.gradcheck(Penalty([1.5, 3], 0.5, 0.1), a[0], fast_mode=True)
+    parabola = (2.0 * torch.arange(6)).square().expand(1, 5, 6)  # Its Laplacian is 2.
+    assert float(Penalty([1, 2], 1, 0)(parabola)) == pytest.approx(2**2 * 4 / 6)
 
 
 @each_loss
@@ -73,7 +97,7 @@ def test_shapes_are_checked(loss):
         loss(torch.zeros(1, 1, 4), torch.zeros(1, 1, 4), torch.ones(3))
 
 
-@pytest.mark.parametrize("kind", [reg.Rigid, reg.Affine, reg.BSpline, reg.Diffeomorphic])
+@pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("shape", [(9, 12), (7, 8, 9)])
 def test_models_start_still_and_take_batches(kind, shape):
     model = kind(shape)
@@ -84,6 +108,27 @@ def test_models_start_still_and_take_batches(kind, shape):
     assert model.weight.grad.any()
     with pytest.raises(ValueError, match="weight must end"):
         model(torch.zeros(1))
+
+
+@pytest.mark.parametrize("kind", [reg.Affine, reg.Diffeomorphic])
+def test_models_neither_read_from_the_host_nor_write_to_it(kind):
+    """On a GPU either would block, and break the capture of a graph."""
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            assert not any(n in str(function) for n in ("lift_fresh", "local_scalar", "matrix_exp"))
+            return function(*args, **kwargs or {})
+
+    model = kind((9, 12))
+    with Watch():
+        model()
+
+
+def test_the_matrix_is_the_exponential():
+    model = reg.Affine((9, 12)).double()
+    weight = 5 * torch.randn(6, dtype=torch.float64)
+    expected = torch.linalg.matrix_exp((weight[2:, None, None] * model.basis).sum(0))
+    assert_close(model.matrix(weight)[:, :2], expected, rtol=1e-9, atol=1e-9)
 
 
 def test_rigid_keeps_distances_in_millimetres():

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ from torch.testing import assert_close
 
 import interpol
 from interpol import fields, io
-from interpol.registration import LocalCorrelation, register
+from interpol.registration import LocalCorrelation, Registration, register
 from tests.registration.scenes import error, oblique, smooth_field, texture, turn, warped
 from tests.transforms.table import THOROUGH
 
@@ -122,6 +123,68 @@ def test_masks_choose_between_two_motions(side):
     assert error(register(fixed, IMAGE, **QUICK).displacement, SHIFT) > 2
 
 
+@pytest.mark.parametrize(
+    ("model", "degrees", "scale"), [("translation", 0, 1), ("similarity", 20, 0.85)]
+)
+def test_plainer_models_keep_to_their_kind(model, degrees, scale):
+    truth = turn(SHAPE, degrees, (9, -7), scale)
+    assert error(register(warped(IMAGE, truth), IMAGE, model=model).displacement, truth) < 0.02
+    sheared = truth + torch.tensor([0.03, 0]) * torch.arange(64)[:, None]
+    (a, b), (c, d) = register(warped(IMAGE, sheared), IMAGE, model=model).transform.matrix[:2, :2]
+    assert (a, b) == pytest.approx((d, -c) if degrees else (1, 0), abs=1e-6)
+
+
+def test_a_loss_for_each_stage():
+    def squares(warped, fixed, mask):
+        return 7 + (warped - fixed).square().mean()
+
+    options = {"model": ["rigid", "bspline"], "loss": ["mi", squares], "iterations": 3}
+    for level in register(SHIFTED, IMAGE, **options).history:
+        assert (level.losses[0] < 0) if level.model == "rigid" else (level.losses[0] >= 7)
+
+
+def test_a_result_is_refined(deformed):
+    fixed, truth, _ = deformed
+    rough = register(fixed, IMAGE, shrink=2, smoothness=100)
+    refined = register(fixed, IMAGE, start=rough)
+    assert error(refined.displacement, truth) < min(0.15, error(rough.displacement, truth) / 2)
+    assert refined.quality.before > 0.8
+
+
+def test_channels_are_aligned_together():
+    """Each channel has stripes along one axis, and so tells only half of the shift."""
+    stripes = [IMAGE[:, :1].expand(SHAPE), 900 * IMAGE[:1].expand(SHAPE)]
+    fixed = io.Image(torch.stack([warped(s, SHIFT) for s in stripes]), axes=("channel",))
+    moving = [io.Image(s) for s in stripes]
+    moving[1] = io.resample(moving[1], fixed.geometry.resized((30, 90)), interpolation=3)
+    assert error(register(fixed, moving, model="translation").displacement, SHIFT) < 0.03
+
+
+def test_landmarks_choose_between_repeats_and_the_images_mend_their_errors():
+    tiled = texture(16, 16).repeat(5, 5)
+    points = np.array([[20.0, 20], [20, 50], [50, 30]])
+    rough = points + [16, -16] + np.array([[1, 0], [-1, 1], [1, 1]])
+    result = register(tiled, tiled, model="rigid", fixed_points=points, moving_points=rough)
+    assert (result.displacement - torch.tensor([16, -16])).abs().max() < 0.05
+
+
+def test_landmarks_lead_where_the_images_say_nothing():
+    image = IMAGE.clone()
+    image[12:44, 16:48] = 0.5
+    points = np.array([[28.0, 32], [5, 5], [5, 58], [50, 5], [50, 58]])
+    moved = points + np.eye(5, 1) * [3, -2]
+    result = register(image, image, fixed_points=points, moving_points=moved)
+    assert result.landmark_errors(points, moved).max() < 0.3
+    assert result.displacement[:8].abs().max() < 0.3
+
+
+def test_dice():
+    labels = np.zeros((2, 4, 8), np.uint16)
+    labels[:, :, 2:6], labels[0, 0, 0], labels[:, 3, 7] = 300, 5, 9
+    result = Registration(io.Transform([[1, 0, 1], [0, 1, 0]]), *labels)
+    assert result.dice(*labels) == {9: 0, 300: 0.75}
+
+
 def test_nan_is_masked_with_a_notice():
     moving = IMAGE.clone()
     moving[20:30, 20:30] = torch.nan
@@ -147,7 +210,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_kinds_of_array(kind):
     moving = KINDS[kind](IMAGE)
-    result = register(KINDS[kind](SHIFTED), moving, **QUICK)
+    with pytest.warns(UserWarning, match="colours") if "rgb" in kind else contextlib.nullcontext():
+        result = register(KINDS[kind](SHIFTED), moving, **QUICK)
     long = [d for d, n in enumerate(result.fixed.shape) if n > 1]
     assert error(result.displacement[..., long].reshape(SHIFT.shape), SHIFT) < 0.03
     assert result.warp(moving).shape == moving.shape
@@ -187,6 +251,10 @@ def test_progress(capsys):
         ({"loss": "dice"}, "loss must be"),
         ({"start": "middle"}, "start must be"),
         ({"levels": 0}, "levels must be"),
+        ({"loss": ["mi"]}, "one for each of the stages"),
+        ({"fixed_points": [[1, 2]]}, r"must both be \(P, 2\)"),
+        ({"fixed_points": [[1, 2]], "moving_points": [[-9, 2]]}, "moving_points lie outside"),
+        ({"moving": [io.Image(IMAGE)] * 2}, "as many channels"),
         ({"smoothness": -1}, "smoothness must be"),
     ],
 )

@@ -1,0 +1,127 @@
+"""Lets the images decide how much deformation they support, level by level.
+
+A coarse level blurs two contrasts into different shapes, and a fit explains that by deformation.
+So each level's step must hold up on levels that it was not fitted to.
+"""
+
+import torch
+from torch import Tensor
+
+from interpol import fields
+from interpol.io._image import Array
+from interpol.io._resampling import blur
+from interpol.registration import _compare
+from interpol.registration._deformable import Deformation, fit_deformable, pull
+from interpol.registration._optimiser import Stage
+from interpol.registration._pyramid import Pair, Pyramids
+from interpol.registration._result import Level
+
+# The least stiffness at the finest level, and the most at any.
+_SOFTEST, _STIFFEST = 0.1, 200.0
+# Under this agreement, the stiffness grows with its inverse cube.
+_WEAK = 0.4
+# The finest levels may be softer than 1 if the last step raised the agreement by over this share.
+_WORTHWHILE = 0.2
+# A rise in the local agreement between these is less and less likely to be noise.
+_LOCAL_RISE = 0.05, 0.15
+
+
+class _Judge:
+    """Compares a step with what came before it, on one level."""
+
+    def __init__(self, pair: Pair, matrix: Array, old: Deformation | None) -> None:
+        self.pair, self.matrix = pair, matrix
+        self.gauge = _compare.Gauge(pair, warp := pull(old, pair, matrix))
+        self.old = self.new = self.gauge.warped(warp)
+        self.before = self.gauge(self.old)
+
+    def rise(self, new: Deformation) -> float:
+        self.new = self.gauge.warped(pull(new, self.pair, self.matrix))
+        return self.gauge(self.new) - self.before
+
+    def lowers(self, loss: str | _compare.LossFunction) -> bool:
+        compare = _compare.bound_loss(loss, self.pair, self.gauge.weight)
+        return bool(compare(self.new[0]) < compare(self.old[0]))
+
+    def support(self) -> Tensor:
+        """From 0 to 1: where the step clearly helped."""
+        squared = self.gauge.windows.squared
+        rise = (squared(self.new) - squared(self.old))[0].mean(0)
+        rise = blur(rise, [2.5] * rise.dim())
+        low, high = _LOCAL_RISE
+        return ((rise - low) / (high - low)).clamp(0, 1)
+
+
+class Deformer:
+    """Builds up a deformation from coarse to fine."""
+
+    def __init__(
+        self, images: Pyramids, stage: Stage, spacing: float | None, smoothness: float
+    ) -> None:
+        self.images, self.stage, self.spacing, self.smoothness = images, stage, spacing, smoothness
+        self.found: Deformation | None = None
+        #: Whether any step has held up as a whole.
+        self.supported = False
+        self._last_rise = 0.0
+
+    def _stiffness(self, coarseness: int, agreement: float) -> float:
+        # The penalty is the same in millimetres at every level: few voxels support little.
+        floor = (_WORTHWHILE / max(self._last_rise, _WORTHWHILE)) ** 4
+        weakness = max(_WEAK / max(agreement, 0.01), 1) ** 3 if self.stage.blind else 1
+        return self.smoothness * min(max(_SOFTEST * 4.0**coarseness, floor) * weakness, _STIFFEST)
+
+    def step(self, size: float, matrix: Array) -> list[Level]:
+        sizes, pair = self.images.sizes, self.images.pair(size, matrix)
+        finer = sizes[sizes.index(size) + 1 :]
+        # No finer level can tell whether the finest takes blur or noise for deformation. So if no
+        # step has held up, it only refines the places that did, and the level before judges it.
+        unproven = not finer and not self.supported and len(sizes) > 1
+        if unproven and self.found is None and self.stage.blind and pair.guide is None:
+            return []
+        others = finer[:2] or [sizes[-1 - unproven]]
+        judges = [_Judge(self.images.pair(s, matrix), matrix, self.found) for s in others]
+        own = judges[-1] if others[-1] <= size else _Judge(pair, matrix, self.found)
+        stiffness = self._stiffness(len(finer), own.before)
+        # Control points need only be as close as the stiffness lets the field bend.
+        spacing = self.spacing or min(max(2.5 * stiffness**0.25, 1.5), 3.0)
+        start = Deformation.zero(self.stage.model, pair, spacing)
+        start = start if self.found is None else self.found.like(start)
+        new, losses = fit_deformable(pair, matrix, start, self.stage, stiffness)
+
+        before = sum(judge.before for judge in judges)
+        rise = sum(judge.rise(new) for judge in judges) * (not unproven)
+        if pair.guide is not None:
+            rise += float(start.misfit(pair, matrix) - new.misfit(pair, matrix))
+        # The first step must gain a hundredth of the agreement, or a seventh of what it lacks.
+        margin = min(before / 100, (len(judges) - before) / 7)
+        if rise > (0 if self.supported else margin) or (
+            not self.stage.blind and judges[-1].lowers(self.stage.loss)
+        ):
+            self.found, self.supported = new, True
+        elif (support := judges[-1].support()).any():
+            self.found = start.towards(new.weight, start.on_lattice(support))
+        self._last_rise = rise / max(before, 0.01)
+        return [Level(self.stage.model, pair.fixed.geometry.shape, losses)]
+
+    def finish(self, matrix: Array) -> tuple[Deformation | None, Tensor]:
+        """The deformation, if there is any, and its displacement on the fixed image's voxels.
+
+        It must beat the matrix alone. Where a flow folds, it is smoothed until it does not.
+        """
+        found, (values, _, geometry) = self.found, self.images.fixed.full
+        if found is not None and self.stage.blind and self.images.guide is None:
+            judge = _Judge(self.images.pair(self.images.sizes[-1], matrix), matrix, None)
+            found = found if judge.rise(found) > 0 else None
+        if found is None:
+            return None, values.new_zeros(*geometry.shape, geometry.ndim)
+        for sigma in torch.linspace(0.7, 6, 24).tolist():
+            displacement = found.dense(geometry)
+            volumes = fields.jacobian_determinant(displacement)
+            if self.stage.model != "diffeomorphic" or not (volumes < 0.01).any():
+                return found, displacement
+            sigmas = [sigma] * geometry.ndim
+            near = blur(found.on_lattice((volumes < 0.03).float()), sigmas)
+            smooth = blur(found.weight.movedim(-1, 0), sigmas).movedim(0, -1)
+            share = (near * (3 * sigma * found.model.spacing[0]) ** geometry.ndim).clamp(max=1)
+            found = found.towards(smooth, share)
+        return found, found.dense(geometry)
