@@ -46,17 +46,17 @@ def _operands(pair: Pair, weight: Tensor) -> tuple[Tensor, Tensor | None]:
     return fixed, None if float(weight.min()) > 0.999 else weight.expand_as(fixed)
 
 
-def _windows(pair: Pair, weight: Tensor) -> Windows:
+def _windows(pair: Pair, weight: Tensor, radius: int = 2) -> Windows:
     # A window is about as wide in millimetres along a thick axis as along the others.
     fine = np.minimum(pair.size / pair.fixed.geometry.spacing, 1)
-    widths = [2 * max(round(2 * f), 1) + 1 for f in fine]
+    widths = [2 * max(round(radius * f), 1) + 1 for f in fine]
     # Flat windows of the fixed image count for little. The same floor under the warped one
     # would reward dragging edges into them.
     return Windows(*_operands(pair, weight), widths, [w // 2 for w in widths], (1e-6, 1e-4))
 
 
-def bound_loss(loss: str | LossFunction, pair: Pair, weight: Tensor) -> Bound:
-    """The loss as a function of the warped image."""
+def bound_loss(loss: str | LossFunction, pair: Pair, weight: Tensor, radius: int = 2) -> Bound:
+    """The loss as a function of the warped image. `radius` is that of local correlation."""
     if float(weight.sum()) < 1:
         raise ValueError("no overlap: no unmasked voxel of the fixed image lies in the moving one")
     fixed, mask = _operands(pair, weight)
@@ -64,7 +64,7 @@ def bound_loss(loss: str | LossFunction, pair: Pair, weight: Tensor) -> Bound:
         return lambda warped: loss(warped[None], fixed, mask)
     bound: Bound
     if loss == "lcc":
-        bound = _windows(pair, weight).quick_loss
+        bound = _windows(pair, weight, radius).quick_loss
     elif loss == "mi":
         bins = round(min(max(pair.voxels ** (1 / 3), 12), 48))
         bound = MutualInformation(bins, (-0.05, 1.05))._against(fixed, mask)

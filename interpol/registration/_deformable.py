@@ -110,7 +110,8 @@ def fit_deformable(
     steps, units = (voxel * module.spacing).tolist(), values.new_tensor(voxel)
     to_moving, places = pair.voxel_matrix(matrix), start.places()
     overlap = _compare.overlap(pair, pull(start, pair, matrix))
-    compare, gain = _compare.bound_loss(stage.loss, pair, overlap), _compare.gain(stage.loss)
+    # A free field can fake a match in a window of 5 by 5 pixels, so a picture gets 7 by 7.
+    compare = _compare.bound_loss(stage.loss, pair, overlap, radius=3 if len(steps) == 2 else 2)
     penalty = Penalty(steps, stiffness * _BENDING, stiffness * _MEMBRANE)
 
     def objective(x: Tensor) -> Tensor:
@@ -119,7 +120,7 @@ def fit_deformable(
         grid = fields.from_bspline(apply_matrix(to_moving, places + control), module.shape)
         warped = grid_pull(values, grid, _compare.ORDER, "replicate", True)
         prior = penalty(x) + start.misfit(pair, matrix, control) if pair.guide else penalty(x)
-        return compare(warped) + prior / gain
+        return compare(warped) + prior / _compare.gain(stage.loss)
 
     x = (start.weight * units).movedim(-1, 0).contiguous()
     options = stage.steps(pair), _TOLERANCE, 2.0, stage.report, penalty.preconditioner(x)
