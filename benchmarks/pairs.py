@@ -3,9 +3,11 @@
 Each case is a folder with fixed.* and moving.*, and either fixed_points.csv and
 moving_points.csv (a header, then physical points, x first) or fixed_labels.* and moving_labels.*.
 The score is the mean distance between matching points, or the mean Dice of the shared labels.
+The images in a folder named series are corrected for motion, and timed beside ANTs.
 """
 
 import argparse
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -14,8 +16,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.registration import run_peer
 from interpol import fields, io
-from interpol.registration import Registration, register
+from interpol.registration import Registration, register, register_series
 
 
 def read(case: Path, stem: str) -> io.Image:
@@ -46,6 +49,24 @@ def folds(result: Registration) -> int:
     return int((float(sign) * fields.jacobian_determinant(result.displacement) <= 0).sum())
 
 
+def time_series(path: Path) -> None:
+    """Each side makes a mean, aligns every frame to it rigidly, and resamples them."""
+    image = io.read_image(path)
+    series = image if image.axes else io.Image(image.data, axes=("time",))
+    wall, cpu = time.perf_counter(), time.process_time()
+    io.resample(series, series.geometry, [r.transform for r in register_series(series)])
+    times = {"interpol": (time.perf_counter() - wall, time.process_time() - cpu)}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "series.npz"), series.data.float(), series.geometry.spacing)
+        try:
+            times["ANTs"] = tuple(run_peer("ants_series", folder).values())
+        except ModuleNotFoundError as error:
+            print(f"ANTs is skipped, since {error.name} is not installed")
+    for name, seconds in times.items():
+        wall, cpu = (1000 * s / len(series.data) for s in seconds)
+        print(f"{path.name}, {name}: {wall:.0f} ms a frame, {cpu:.0f} ms of CPU")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pairs", description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -53,7 +74,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    names = args.cases or sorted({path.parent.name for path in args.folder.glob("*/fixed.*")})
+    found = [*args.folder.glob("*/fixed.*"), *args.folder.glob("series/*")]
+    names = args.cases or sorted({path.parent.name for path in found})
     if not names:
         parser.error(f"no folder in {args.folder} holds a fixed.* image")
 
@@ -62,6 +84,10 @@ def main() -> None:
     print(f"{'case':14}{'before':>9}{'after':>9}{'folds':>7}{'wall s':>8}{'CPU s':>8}")
     for name in names:
         case = args.folder / name
+        if name == "series":
+            for path in sorted(case.iterdir()):
+                time_series(path)
+            continue
         fixed, moving, score = read(case, "fixed"), read(case, "moving"), scorer(case)
         with warnings.catch_warnings(record=True) as notices:
             warnings.simplefilter("always")

@@ -96,16 +96,21 @@ def _folds(displacement: Tensor) -> int:
     return int((fields.jacobian_determinant(displacement) <= 0).sum())
 
 
-def _peer(name: str, case: Case) -> tuple[float, float, int]:
+def run_peer(name: str, folder: str, mm: float = 1) -> dict[str, float]:
     """In a process of its own, since each peer brings its own build of ITK."""
-    script, mm = Path(__file__).with_name("registration_peers.py"), case.fixed.geometry.spacing[0]
+    script = Path(__file__).with_name("registration_peers.py")
+    command = [sys.executable, script, name, folder, str(mm), str(torch.get_num_threads())]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    outcome = json.loads(Path(folder, "outcome.json").read_text())
+    if "missing" in outcome:
+        raise ModuleNotFoundError(name=outcome["missing"])
+    return outcome
+
+
+def _peer(name: str, case: Case) -> tuple[float, float, int]:
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "images.npy"), torch.stack([case.fixed.data, case.moving.data]))
-        command = [sys.executable, script, name, folder, str(mm), str(torch.get_num_threads())]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        outcome = json.loads(Path(folder, "outcome.json").read_text())
-        if "missing" in outcome:
-            raise ModuleNotFoundError(name=outcome["missing"])
+        outcome = run_peer(name, folder, case.fixed.geometry.spacing[0])
         displacement = torch.from_numpy(np.load(Path(folder, "displacement.npy")))
     return case.error(displacement), outcome["seconds"], _folds(displacement)
 

@@ -44,6 +44,18 @@ def ants(fixed, moving, mm, threads):
     return ants.image_read(path).numpy() / mm, seconds
 
 
+def ants_series(path):
+    """The wall and CPU seconds of its rigid motion correction, for an array with time first."""
+    import ants
+    import numpy as np
+
+    frames, spacing = np.load(path).values()
+    series = ants.from_numpy(frames.T.copy(), spacing=(*spacing[::-1].tolist(), 1.0))
+    wall, cpu = time.perf_counter(), time.process_time()
+    ants.motion_correction(series, type_of_transform="Rigid", outprefix="./ants")
+    return {"seconds": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+
+
 def main(name, folder, mm, threads):
     default = Path(__file__).parents[1] / "build" / "registration-peers"
     sys.path.insert(0, str(Path(os.environ.get("INTERPOL_PEERS", default)).absolute()))
@@ -52,13 +64,15 @@ def main(name, folder, mm, threads):
     import numpy as np
 
     try:
-        run = {"elastix": elastix, "ants": ants}[name]
-        displacement, seconds = run(*np.load("images.npy"), float(mm), int(threads))
+        if name == "ants_series":
+            outcome = ants_series("series.npz")
+        else:
+            run = {"elastix": elastix, "ants": ants}[name]
+            displacement, seconds = run(*np.load("images.npy"), float(mm), int(threads))
+            np.save("displacement.npy", displacement.astype(np.float32))
+            outcome = {"seconds": seconds}
     except ModuleNotFoundError as error:
         outcome = {"missing": error.name}
-    else:
-        np.save("displacement.npy", displacement.astype(np.float32))
-        outcome = {"seconds": seconds}
     Path("outcome.json").write_text(json.dumps(outcome))
 
 
