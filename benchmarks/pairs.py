@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.registration import run_peer
-from interpol import fields, io
-from interpol.registration import Registration, register, register_series
+from benchmarks import registration as peers
+from interpol import fields, io, registration
+from interpol.registration import Registration, register
 
 
 def read(case: Path, stem: str) -> io.Image:
@@ -54,12 +54,13 @@ def time_series(path: Path) -> None:
     image = io.read_image(path)
     series = image if image.axes else io.Image(image.data, axes=("time",))
     wall, cpu = time.perf_counter(), time.process_time()
-    io.resample(series, series.geometry, [r.transform for r in register_series(series)])
+    results = registration.register_series(series)
+    io.resample(series, series.geometry, [result.transform for result in results])
     times = {"interpol": (time.perf_counter() - wall, time.process_time() - cpu)}
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "series.npz"), series.data.float(), series.geometry.spacing)
         try:
-            times["ANTs"] = tuple(run_peer("ants_series", folder).values())
+            times["ANTs"] = tuple(peers.run_peer("ants_series", folder).values())
         except ModuleNotFoundError as error:
             print(f"ANTs is skipped, since {error.name} is not installed")
     for name, seconds in times.items():

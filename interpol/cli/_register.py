@@ -38,7 +38,7 @@ def add_fitting(parser: argparse.ArgumentParser, models: str) -> None:
     add("--control-spacing", type=float, metavar="VOXELS", help="of the field (default: 1.5 to 3)")
     add("--shrink", type=float, help="stop this much coarser than the fixed image (default: 1)")
     add("--levels", type=int, help="the number of resolutions (default: by size)")
-    add("--iterations", type=int, help="the most steps at each level")
+    add("--iterations", type=int, help="the most steps of each fit")
     add(
         "--progress",
         action=argparse.BooleanOptionalAction,
@@ -121,7 +121,7 @@ def run(args: argparse.Namespace) -> None:
     start = args.start
     if start_file:
         start = io.read_transform(start_file, args.max_size, fixed=own[0], moving=own[1])
-    ndim = max(own[0].ndim, own[1].ndim, start.ndim if start_file else 0)
+    ndim = max(own[0].ndim, own[1].ndim)
     spaces = [lifted(geometry, ndim) for geometry in own]
     guides, checks = (
         _landmarks(p, spaces, args.max_size) for p in (args.points, args.check_points)

@@ -27,8 +27,8 @@ DEFORMABLE: dict[str, Callable[..., BSpline]] = {
 
 # The weights of the penalties beside local correlation, for lengths in a level's voxels.
 _BENDING, _MEMBRANE = 0.5, 0.005
-# A fit ends when its steps are shorter than this, in voxels.
-_TOLERANCE = 0.008
+# A fit ends when its steps are shorter than this, in voxels, or after this many.
+_TOLERANCE, _STEPS = 0.008, 40
 
 
 class Deformation(NamedTuple):
@@ -123,6 +123,6 @@ def fit_deformable(
         return compare(warped) + prior / _compare.gain(stage.loss)
 
     x = (start.weight * units).movedim(-1, 0).contiguous()
-    options = stage.steps(pair), _TOLERANCE, 2.0, stage.report, penalty.preconditioner(x)
+    options = stage.steps(pair, _STEPS), _TOLERANCE, 2.0, stage.report, penalty.preconditioner(x)
     x, losses = minimise(objective, x, *options)
     return start._replace(weight=x.movedim(0, -1) / units), losses

@@ -15,8 +15,8 @@ _LUMA = (0.2125, 0.7154, 0.0721)
 # An axis no longer than this may as well hold colours, channels or frames.
 _SHORT = 4
 _STATE = (
-    "To state the axes, pass io.Image(array) for a volume, or put that axis first and pass "
-    'io.Image(array, axes=("colour",)) or axes=("channel",). For frames, use register_series'
+    "io.Image(array) is a volume. For other axes, put them first and name them, as in "
+    'io.Image(array, axes=("colour",)): "colour", "channel", or "time" for register_series'
 )
 
 

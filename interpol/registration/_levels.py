@@ -4,6 +4,8 @@ A coarse level blurs two contrasts into different shapes, and a fit explains tha
 So each level's step must hold up on levels that it was not fitted to.
 """
 
+import statistics
+
 import torch
 from torch import Tensor
 
@@ -16,12 +18,12 @@ from interpol.registration._optimiser import Stage
 from interpol.registration._pyramid import Pair, Pyramids
 from interpol.registration._result import Level
 
-# The least stiffness at the finest level, and the most at any.
-_SOFTEST, _STIFFEST = 0.1, 200.0
+# The stiffness at the finest level but one, and the most at any.
+_SECOND_FINEST, _STIFFEST = 1.6, 200.0
 # Under this agreement, the stiffness grows with its inverse cube.
-_WEAK = 0.4
-# The finest levels may be softer than 1 if the last step raised the agreement by over this share.
-_WORTHWHILE = 0.2
+_WEAK = 0.5
+# A step that raises the agreement by this much is followed by one that is so many times softer.
+_WORTHWHILE, _SOFTER = 0.07, 8
 # A rise in the local agreement between these is less and less likely to be noise.
 _LOCAL_RISE = 0.05, 0.15
 
@@ -33,11 +35,12 @@ class _Judge:
         self.pair, self.matrix = pair, matrix
         self.gauge = _compare.Gauge(pair, warp := pull(old, pair, matrix))
         self.old = self.new = self.gauge.warped(warp)
-        self.before = self.gauge(self.old)
+        self.before = self.after = self.gauge(self.old)
 
     def rise(self, new: Deformation) -> float:
         self.new = self.gauge.warped(pull(new, self.pair, self.matrix))
-        return self.gauge(self.new) - self.before
+        self.after = self.gauge(self.new)
+        return self.after - self.before
 
     def lowers(self, loss: str | _compare.LossFunction) -> bool:
         compare = _compare.bound_loss(loss, self.pair, self.gauge.weight)
@@ -62,46 +65,50 @@ class Deformer:
         self.found: Deformation | None = None
         #: Whether any step has held up as a whole.
         self.supported = False
-        self._last_rise = 0.0
 
     def _stiffness(self, coarseness: int, agreement: float) -> float:
         # The penalty is the same in millimetres at every level: few voxels support little.
-        floor = (_WORTHWHILE / max(self._last_rise, _WORTHWHILE)) ** 4
+        plain = max(_SECOND_FINEST * 4.0 ** (coarseness - 1), 1)
         weakness = max(_WEAK / max(agreement, 0.01), 1) ** 3 if self.stage.blind else 1
-        return self.smoothness * min(max(_SOFTEST * 4.0**coarseness, floor) * weakness, _STIFFEST)
+        return self.smoothness * min(plain * weakness, _STIFFEST)
 
     def step(self, size: float, matrix: Array) -> list[Level]:
+        """Fits one level: stiffly, and again more softly if that has paid."""
         sizes, pair = self.images.sizes, self.images.pair(size, matrix)
-        finer = sizes[sizes.index(size) + 1 :]
+        finer, levels = sizes[sizes.index(size) + 1 :], list[Level]()
         # No finer level can tell whether the finest takes blur or noise for deformation. So if no
         # step has held up, it only refines the places that did, and the level before judges it.
         unproven = not finer and not self.supported and len(sizes) > 1
         if unproven and self.found is None and self.stage.blind and pair.guide is None:
-            return []
+            return levels
         others = finer[:2] or [sizes[-1 - unproven]]
         judges = [_Judge(self.images.pair(s, matrix), matrix, self.found) for s in others]
-        own = judges[-1] if others[-1] <= size else _Judge(pair, matrix, self.found)
-        stiffness = self._stiffness(len(finer), own.before)
-        # Control points need only be as close as the stiffness lets the field bend.
-        spacing = self.spacing or min(max(2.5 * stiffness**0.25, 1.5), 3.0)
-        start = Deformation.zero(self.stage.model, pair, spacing)
-        start = start if self.found is None else self.found.like(start)
-        new, losses = fit_deformable(pair, matrix, start, self.stage, stiffness)
+        own = _Judge(pair, matrix, self.found) if unproven else judges[-1]
+        first = self._stiffness(len(finer), own.before)
+        for stiffness in first, first / _SOFTER:
+            # Control points need only be as close as the stiffness lets the field bend.
+            spacing = self.spacing or min(max(2.5 * stiffness**0.25, 1.5), 3.0)
+            start = Deformation.zero(self.stage.model, pair, spacing)
+            start = start if self.found is None else self.found.like(start)
+            new, losses = fit_deformable(pair, matrix, start, self.stage, stiffness)
+            levels.append(Level(self.stage.model, pair.fixed.geometry.shape, losses))
 
-        before = sum(judge.before for judge in judges)
-        rise = sum(judge.rise(new) for judge in judges) * (not unproven)
-        if pair.guide is not None:
-            rise += float(start.misfit(pair, matrix) - new.misfit(pair, matrix))
-        # The first step must gain a hundredth of the agreement, or a seventh of what it lacks.
-        margin = min(before / 100, (len(judges) - before) / 7)
-        if rise > (0 if self.supported else margin) or (
-            not self.stage.blind and judges[-1].lowers(self.stage.loss)
-        ):
-            self.found, self.supported = new, True
-        elif (support := judges[-1].support()).any():
-            self.found = start.towards(new.weight, start.on_lattice(support))
-        self._last_rise = rise / max(before, 0.01)
-        return [Level(self.stage.model, pair.fixed.geometry.shape, losses)]
+            before = statistics.fmean(judge.before for judge in judges)
+            rise = statistics.fmean(judge.rise(new) for judge in judges) * (not unproven)
+            if pair.guide is not None:
+                rise += float(start.misfit(pair, matrix) - new.misfit(pair, matrix))
+            # The first step must gain a hundredth of the agreement, or a seventh of what it lacks.
+            margin = 0 if self.supported else min(before / 100, (1 - before) / 7)
+            if rise > margin or (not self.stage.blind and judges[-1].lowers(self.stage.loss)):
+                self.found, self.supported = new, True
+            elif (support := judges[-1].support()).any():
+                self.found = start.towards(new.weight, start.on_lattice(support))
+            # Where the agreement stays weak, a rise on the level that was fitted is mostly noise.
+            if rise < _WORTHWHILE or (not finer and before + rise < _WEAK):
+                break
+            for judge in judges:
+                judge.old, judge.before = judge.new, judge.after
+        return levels
 
     def finish(self, matrix: Array) -> tuple[Deformation | None, Tensor]:
         """The deformation, if there is any, and its displacement on the fixed image's voxels.

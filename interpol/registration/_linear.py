@@ -17,8 +17,8 @@ from interpol.registration._result import Level
 # From the plainest to the most general.
 LINEAR = {"translation": Translation, "rigid": Rigid, "similarity": Similarity, "affine": Affine}
 
-# A fit ends when its steps are shorter than this, in voxels.
-_TOLERANCE = 0.0027
+# A fit ends when its steps are shorter than this, in voxels, or after this many.
+_TOLERANCE, _STEPS = 0.0027, 60
 
 
 def score(images: Pyramids, matrix: Array) -> tuple[float, float]:
@@ -88,7 +88,7 @@ def _fit(pair: Pair, matrix: Array, stage: Stage, tolerance: float) -> tuple[Arr
         return loss + pair.guide.loss(mapped, pair.size, pair.voxels) / _compare.gain(stage.loss)
 
     solve = _inverse_hessian(generators, pair.fixed.values).matmul
-    options = stage.steps(pair), tolerance, 1.0, stage.report, solve
+    options = stage.steps(pair, _STEPS), tolerance, 1.0, stage.report, solve
     weight, losses = minimise(objective, generators.new_zeros(generators.shape[-1]), *options)
     change = as_matrix(torch.linalg.matrix_exp(generators @ weight))
     return matrix @ fixed.matrix @ change @ np.linalg.inv(fixed.matrix), losses

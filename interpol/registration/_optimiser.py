@@ -27,9 +27,9 @@ class Stage(NamedTuple):
         """Whether the loss assumes nothing of the intensities, so that agreement can judge it."""
         return self.loss in ("lcc", "mi")
 
-    def steps(self, pair: Pair) -> int:
+    def steps(self, pair: Pair, most: int) -> int:
         """A large level starts close to its answer, and each of its steps is dear."""
-        return self.iterations or (20 if pair.voxels > 1 << 18 else 60)
+        return self.iterations or (20 if pair.voxels > 1 << 18 else most)
 
 
 def _dot(a: Tensor, b: Tensor) -> float:

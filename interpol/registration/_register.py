@@ -98,7 +98,7 @@ def register(
         control_spacing: the distance between control points, in each level's voxels.
         shrink: how much coarser than ``fixed`` the finest level is.
         levels: the number of resolutions. By default it follows from the size.
-        iterations: the most steps at each level.
+        iterations: the most steps of each fit.
         progress: whether to show a progress bar, which needs tqdm.
     """
     plan = make_plan(

@@ -181,7 +181,6 @@ def align(fixed: Any, moving: Any, plan: Plan, notices: list[str]) -> tuple[Regi
     if device != other:
         raise ValueError(f"register: fixed is on {device} and moving is on {other}")
     ndim = max(images[0].geometry.ndim for images in given)
-    ndim = max(ndim, plan.start.ndim) if isinstance(plan.start, io.Transform) else ndim
     spaces = [lifted(images[0].geometry, ndim) for images in given]
     with _repeatable(device):
         target = _inputs.scan(given[0], plan.fixed_mask, "fixed", notices)

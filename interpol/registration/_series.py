@@ -129,8 +129,8 @@ def register_series(
         results.append(result)
         if quality.doubtful:
             doubts[index] = quality.reason
-    # Every frame would repeat the same notices.
-    notices = list({notice.split()[0]: notice for notice in notices}.values())
+    # Every frame would repeat them, so keep one about the axes and one about missing voxels.
+    notices = list({"masking" in notice: notice for notice in notices}.values())
     if doubts:
         notices.append(f"frames {[*doubts]} are doubtful. The first: {doubts[min(doubts)]}")
     for notice in notices:

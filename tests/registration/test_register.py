@@ -34,7 +34,8 @@ def test_the_default_recovers_a_warp(deformed):
     assert error(result.displacement, truth) < 0.15
     assert fields.jacobian_determinant(result.displacement).min() > 0
     assert (interpol.warp(IMAGE, result.displacement) - fixed)[8:-8, 8:-8].abs().mean() < 0.01
-    assert [level.model for level in result.history[-3:]] == ["affine"] + ["diffeomorphic"] * 2
+    models = [level.model for level in result.history]
+    assert [*dict.fromkeys(models)][-2:] == ["affine", "diffeomorphic"]
     assert all(np.all(np.diff(level.losses) < 0) for level in result.history)
 
 
