@@ -4,6 +4,7 @@ A coarse level blurs two contrasts into different shapes, and a fit explains tha
 So each level's step must hold up on levels that it was not fitted to.
 """
 
+import itertools
 import statistics
 
 import torch
@@ -53,6 +54,25 @@ class _Judge:
         rise = blur(rise, [2.5] * rise.dim())
         low, high = _LOCAL_RISE
         return ((rise - low) / (high - low)).clamp(0, 1)
+
+
+def _least_volumes(displacement: Tensor) -> Tensor:
+    """The Jacobian determinant. Where it is small, its least value towards any side of the voxel.
+
+    Central differences alone miss a fold between two voxels.
+    """
+    volumes, ndim = fields.jacobian_determinant(displacement), displacement.shape[-1]
+    voxels = (volumes < 0.6).nonzero()
+    steps = torch.eye(ndim, dtype=voxels.dtype, device=voxels.device)
+    last, here = voxels.new_tensor(volumes.shape) - 1, voxels.unbind(-1)
+    sides = []
+    for sign in 1, -1:
+        neighbours = (voxels + sign * steps[:, None]).clamp(min=0).minimum(last)
+        change = displacement[neighbours.unbind(-1)] - displacement[here]
+        sides.append(steps[:, None] + sign * change)
+    for columns in itertools.product(*zip(*sides, strict=True)):
+        volumes[here] = volumes[here].minimum(torch.stack(columns, -1).det())
+    return volumes
 
 
 class Deformer:
@@ -113,7 +133,7 @@ class Deformer:
     def finish(self, matrix: Array) -> tuple[Deformation | None, Tensor]:
         """The deformation, if there is any, and its displacement on the fixed image's voxels.
 
-        It must beat the matrix alone. Where a flow folds, it is smoothed until it does not.
+        It must beat the matrix alone. A flow is smoothed wherever it comes close to folding.
         """
         found, (values, _, geometry) = self.found, self.images.fixed.full
         if found is not None and self.stage.blind and self.images.guide is None:
@@ -123,11 +143,11 @@ class Deformer:
             return None, values.new_zeros(*geometry.shape, geometry.ndim)
         for sigma in torch.linspace(0.7, 6, 24).tolist():
             displacement = found.dense(geometry)
-            volumes = fields.jacobian_determinant(displacement)
-            if self.stage.model != "diffeomorphic" or not (volumes < 0.01).any():
+            volumes = _least_volumes(displacement)
+            if self.stage.model != "diffeomorphic" or volumes.min() > 0.01:
                 return found, displacement
             sigmas = [sigma] * geometry.ndim
-            near = blur(found.on_lattice((volumes < 0.03).float()), sigmas)
+            near = blur(found.on_lattice((volumes < 0.04).float()), sigmas)
             smooth = blur(found.weight.movedim(-1, 0), sigmas).movedim(0, -1)
             share = (near * (3 * sigma * found.model.spacing[0]) ** geometry.ndim).clamp(max=1)
             found = found.towards(smooth, share)

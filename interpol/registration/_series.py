@@ -79,9 +79,8 @@ def _mean(frames: Sequence[Any], plan: Plan, notices: list[str]) -> io.Image:
     weight = torch.ones_like(values[0]) if mask is None else mask
     shrink = 4 if weight.numel() > FEW_VOXELS * 4**geometry.ndim else 2
     total, rough = values.where(weight > 0, 0), plan._replace(shrink=max(shrink, plan.shrink))
-    for index, (result, quality) in _outward(
-        frames[middle], frames, chosen, middle, rough, notices
-    ):
+    found = _outward(frames[middle], frames, chosen, middle, rough, notices)
+    for index, (result, quality) in found:
         if not quality.doubtful:
             values, mask, _ = _inputs.resampled(scan(index), geometry, result.transform)
             total, weight = total + values.nan_to_num(0), weight + (1 if mask is None else mask)

@@ -198,12 +198,10 @@ class Trials:
                 break
             # Two rankings, since the search misses what only the outlines have in common.
             turned = self._ranked([_about(linear, source, target) for linear in maps])
-            rankings = zip(
-                (_search(self.pair, maps), turned), rivals, (steps[-1:], steps), strict=True
-            )
+            rankings = _search(self.pair, maps), turned
             trials = [
                 self.fit(matrix, own)
-                for ranking, rival, own in rankings
+                for ranking, rival, own in zip(rankings, rivals, (steps[-1:], steps), strict=True)
                 for value, matrix in ranking[:2]
                 if rival and value > 0.9 * rival[0][0]
             ]

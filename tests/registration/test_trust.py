@@ -65,6 +65,7 @@ def test_a_flow_does_not_fold_at_an_occlusion():
     fixed[22:42, 20:40], moving[22:42, 24:44] = square, square
     result = register(fixed, moving, smoothness=0.001, control_spacing=1)
     assert fields.jacobian_determinant(result.displacement).min() > 0
+    result.inverse()  # It warns of any fold between voxels.
     assert result.quality.final > 0.95 > result.quality.linear
 
 
