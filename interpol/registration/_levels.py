@@ -85,6 +85,7 @@ class Deformer:
         self.found: Deformation | None = None
         #: Whether any step has held up as a whole.
         self.supported = False
+        self._soft_paid = False
 
     def _stiffness(self, coarseness: int, agreement: float) -> float:
         # The penalty is the same in millimetres at every level: few voxels support little.
@@ -93,7 +94,10 @@ class Deformer:
         return self.smoothness * min(plain * weakness, _STIFFEST)
 
     def step(self, size: float, matrix: Array) -> list[Level]:
-        """Fits one level: stiffly, and again more softly if that has paid."""
+        """Fits one level: stiffly, and again more softly if that has paid.
+
+        If the soft fit pays as well, the next level goes straight to its own.
+        """
         sizes, pair = self.images.sizes, self.images.pair(size, matrix)
         finer, levels = sizes[sizes.index(size) + 1 :], list[Level]()
         # No finer level can tell whether the finest takes blur or noise for deformation. So if no
@@ -105,7 +109,7 @@ class Deformer:
         judges = [_Judge(self.images.pair(s, matrix), matrix, self.found) for s in others]
         own = _Judge(pair, matrix, self.found) if unproven else judges[-1]
         first = self._stiffness(len(finer), own.before)
-        for stiffness in first, first / _SOFTER:
+        for stiffness in (first, first / _SOFTER)[self._soft_paid :]:
             # Control points need only be as close as the stiffness lets the field bend.
             spacing = self.spacing or min(max(2.5 * stiffness**0.25, 1.5), 3.0)
             start = Deformation.zero(self.stage.model, pair, spacing)
@@ -123,6 +127,7 @@ class Deformer:
                 self.found, self.supported = new, True
             elif (support := judges[-1].support()).any():
                 self.found = start.towards(new.weight, start.on_lattice(support))
+            self._soft_paid = stiffness < first and rise > _WORTHWHILE
             # Where the agreement stays weak, a rise on the level that was fitted is mostly noise.
             if rise < _WORTHWHILE or (not finer and before + rise < _WEAK):
                 break
