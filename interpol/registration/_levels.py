@@ -4,13 +4,13 @@ A coarse level blurs two contrasts into different shapes, and a fit explains tha
 So each level's step must hold up on levels that it was not fitted to.
 """
 
+import functools
 import itertools
 import statistics
 
 import torch
 from torch import Tensor
 
-from interpol import fields
 from interpol.io._image import Array
 from interpol.io._resampling import blur
 from interpol.registration import _compare
@@ -57,22 +57,26 @@ class _Judge:
 
 
 def _least_volumes(displacement: Tensor) -> Tensor:
-    """The Jacobian determinant. Where it is small, its least value towards any side of the voxel.
+    """The least Jacobian determinant at the corners of each cell, in 2-d or 3-d.
 
-    Central differences alone miss a fold between two voxels.
+    Central differences would miss a fold between two voxels.
     """
-    volumes, ndim = fields.jacobian_determinant(displacement), displacement.shape[-1]
-    voxels = (volumes < 0.6).nonzero()
-    steps = torch.eye(ndim, dtype=voxels.dtype, device=voxels.device)
-    last, here = voxels.new_tensor(volumes.shape) - 1, voxels.unbind(-1)
-    sides = []
-    for sign in 1, -1:
-        neighbours = (voxels + sign * steps[:, None]).clamp(min=0).minimum(last)
-        change = displacement[neighbours.unbind(-1)] - displacement[here]
-        sides.append(steps[:, None] + sign * change)
-    for columns in itertools.product(*zip(*sides, strict=True)):
-        volumes[here] = volumes[here].minimum(torch.stack(columns, -1).det())
-    return volumes
+    planes, ndim = displacement.movedim(-1, 0).contiguous(), displacement.shape[-1]
+    edges = [planes.diff(dim=d + 1) for d in range(ndim)]
+    for d, edge in enumerate(edges):
+        edge[d] += 1
+
+    def volume(corner: tuple[slice, ...]) -> Tensor:
+        a, b, *c = (
+            e[(..., *corner[:d], slice(None), *corner[d + 1 :])] for d, e in enumerate(edges)
+        )
+        if not c:
+            return a[0] * b[1] - a[1] * b[0]
+        terms = ((a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2]) * c[0][i] for i in range(3))
+        return functools.reduce(torch.add, terms)
+
+    corners = itertools.product((slice(-1), slice(1, None)), repeat=ndim)
+    return functools.reduce(torch.minimum, map(volume, corners))
 
 
 class Deformer:
@@ -148,8 +152,8 @@ class Deformer:
             return None, values.new_zeros(*geometry.shape, geometry.ndim)
         for sigma in torch.linspace(0.7, 6, 24).tolist():
             displacement = found.dense(geometry)
-            volumes = _least_volumes(displacement)
-            if self.stage.model != "diffeomorphic" or volumes.min() > 0.01:
+            flows = self.stage.model == "diffeomorphic"
+            if not flows or (volumes := _least_volumes(displacement)).min() > 0.01:
                 return found, displacement
             sigmas = [sigma] * geometry.ndim
             near = blur(found.on_lattice((volumes < 0.04).float()), sigmas)

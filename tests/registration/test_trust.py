@@ -1,6 +1,7 @@
 """One synthetic case for each way in which a registration can fail, and the verdict on it."""
 
 import gc
+import itertools
 
 import numpy as np
 import pytest
@@ -64,8 +65,11 @@ def test_a_flow_does_not_fold_at_an_occlusion():
     fixed, moving, square = IMAGE.clone(), IMAGE.clone(), 2 * texture(20, 20, seed=3)
     fixed[22:42, 20:40], moving[22:42, 24:44] = square, square
     result = register(fixed, moving, smoothness=0.001, control_spacing=1)
-    assert fields.jacobian_determinant(result.displacement).min() > 0
-    result.inverse()  # It warns of any fold between voxels.
+    grid = result.displacement + interpol.identity_grid(SHAPE)
+    down, across = grid.diff(dim=0), grid.diff(dim=1)
+    for edges in itertools.product((down[:, 1:], down[:, :-1]), (across[1:], across[:-1])):
+        assert torch.stack(edges, -1).det().min() > 0  # At each corner of each cell.
+    result.inverse()
     assert result.quality.final > 0.95 > result.quality.linear
 
 
