@@ -6,7 +6,7 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
 endif()
 
 option(INTERPOL_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
-file(GLOB sources CONFIGURE_DEPENDS cuda/host/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cpu/*.cpp)
 
 # One library for each instruction set, so that the linker cannot hand an AVX2 copy of an inline
 # function to the baseline. None is linked to torch or Python.
@@ -15,6 +15,7 @@ function(host_library isa)
   set_target_properties(${isa} PROPERTIES
     PREFIX "libinterpol_" SUFFIX ".so" CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(${isa} PRIVATE cpu cuda)
   target_compile_options(${isa} PRIVATE ${ARGN} -Wall -Wno-psabi -Wno-missing-braces -fno-math-errno)
   if(INTERPOL_SANITIZE)
     set(sanitize -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)

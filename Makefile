@@ -8,7 +8,7 @@ TORCH ?= torch
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
-SOURCES := pyproject.toml CMakeLists.txt $(wildcard cuda/common/* cuda/host/*)
+SOURCES := pyproject.toml CMakeLists.txt $(wildcard cuda/common/* cpu/*.* cpu/*/*)
 
 .PHONY: demo test lint bench sanitize sanitized-library figures reference
 
@@ -42,8 +42,8 @@ sanitize: $(VENV)/.test sanitized-library
 	INTERPOL_LIBRARY_DIR=build/sanitize ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	$(BIN)/python -m pytest -q -n 2 --capture=sys -k native \
-		tests/test_properties.py tests/test_hard_inputs.py tests/test_tables.py tests/test_warping.py \
-		tests/ops/test_regions.py tests/ops/test_nms.py
+		$(addprefix tests/primitives/test_,properties.py hard_inputs.py tables.py boxes.py) \
+		tests/test_warping.py tests/ops/test_regions.py tests/ops/test_nms.py
 
 # An isolated build would compile the kernels again for each extra.
 $(VENV)/.tools:

@@ -10,6 +10,7 @@ import torch
 
 import interpol
 from benchmarks import (
+    boxes,
     cliffs,
     deform,
     detector,
@@ -34,6 +35,7 @@ GROUPS = {
         resampling.scipy_drop_ins,
         regions.pooling,
         regions.suppression,
+        boxes.boxes,
         deform.deform_conv,
         deform.attention,
         detector.detector,

@@ -4,6 +4,7 @@ A family gives the values of each factor, the usual one first. Its cases vary on
 time, and then all of them at random.
 """
 
+import itertools
 import math
 import random
 import statistics
@@ -110,6 +111,18 @@ def _calls(functions: Sequence[Any], operands: Sequence[Tensor], backward: bool)
     return ours, theirs
 
 
+def _changing_calls(call: Any, modules: Sequence[Any], image: Tensor, backward: bool) -> Calls:
+    """call(module, turn, image), with a new turn each time. The result is its own cotangent."""
+    leaf = image.detach().requires_grad_(backward)
+
+    def run(module: Any, turns: Iterator[int]) -> Any:
+        out = call(module, next(turns), leaf)
+        return (out, *torch.autograd.grad(out, leaf, out.detach())) if backward else out
+
+    ours, theirs = (partial(run, module, itertools.count()) for module in modules)
+    return ours, theirs
+
+
 def _grid_sample(ndim: int, mode: str, padding: str, points: str, backward: bool, **c: Any) -> Any:
     # In half precision, the backward pass of torch 2.14 can corrupt its heap.
     if (ndim == 3 and mode == "bicubic") or (ndim == 2 and backward and "16" in c["dtype"]):
@@ -121,7 +134,9 @@ def _grid_sample(ndim: int, mode: str, padding: str, points: str, backward: bool
     return _calls(functions, (image, _points(points, sides, len(image)).to(image)), backward)
 
 
-def _interpolate(ndim: int, mode: str, factor: float, backward: bool, **c: Any) -> Calls:
+def _interpolate(
+    ndim: int, mode: str, factor: float, backward: bool, changing: bool, **c: Any
+) -> Calls:
     mode, antialias = mode.rstrip("+"), mode.endswith("+")
     bytes_ = c["dtype"] == "uint8"
     if (
@@ -134,8 +149,16 @@ def _interpolate(ndim: int, mode: str, factor: float, backward: bool, **c: Any) 
     image = _image(sides=_sides(c.pop("size"), ndim, points), **c)
     mode = ("linear", "bilinear", "trilinear")[ndim - 1] if mode == "linear" else mode
     options = {"scale_factor": factor, "mode": mode, "antialias": antialias}
-    functions = [partial(m.interpolate, **options) for m in (interpol.functional, F)]
-    return _calls(functions, (image,), backward)
+    if not changing:
+        functions = [partial(m.interpolate, **options) for m in (interpol.functional, F)]
+        return _calls(functions, (image,), backward)
+
+    def call(module: Any, turn: int, image: Tensor) -> Tensor:
+        more = np.unravel_index(turn % 64, [round(64 ** (1 / ndim))] * ndim)
+        size = [int(n * factor + k) or 1 for n, k in zip(image.shape[2:], more, strict=True)]
+        return module.interpolate(image, size, mode=mode, antialias=antialias)
+
+    return _changing_calls(call, (interpol.functional, F), image, backward)
 
 
 def _ndimage(function: str, ndim: int, order: int, mode: str, **c: Any) -> Calls:
@@ -163,20 +186,25 @@ def _ndimage(function: str, ndim: int, order: int, mode: str, **c: Any) -> Calls
     return ours, theirs
 
 
-def _regions(function: str, boxes: int, bins: int, ratio: int, backward: bool, **c: Any) -> Calls:
+def _regions(
+    function: str, boxes: int, bins: int, ratio: int, backward: bool, changing: bool, **c: Any
+) -> Calls:
     import torchvision
 
     if function.startswith("ps_"):
         c["channels"] = math.ceil(c["channels"] / bins**2) * bins**2
     sides = _sides(c.pop("size"), 2, ELEMENTS / c["batch"] / c["channels"])
     image = _image(sides=sides, **c)
-    rois = random_rois(boxes, (len(image), 0, 100, 100)).to(image)
-    args = [rois, bins, sides[0] / 800, *[ratio] * function.endswith("align")]
+    rois = random_rois(boxes + 64, (len(image), 0, 100, 100)).to(image)
+    args = [bins, sides[0] / 800, *[ratio] * function.endswith("align")]
 
-    def call(module: Any, image: Tensor) -> Tensor:
-        return getattr(module, function)(image, *args)
+    def call(module: Any, turn: int, image: Tensor) -> Tensor:
+        return getattr(module, function)(image, rois[: boxes + turn % 64], *args)
 
-    return _calls([partial(call, m) for m in (interpol.ops, torchvision.ops)], (image,), backward)
+    modules = interpol.ops, torchvision.ops
+    if changing:
+        return _changing_calls(call, modules, image, backward)
+    return _calls([partial(call, module, 0) for module in modules], (image,), backward)
 
 
 def _deform_conv2d(kernel: int, groups: str, spread: int, backward: bool, **c: Any) -> Calls:
@@ -236,7 +264,7 @@ def cliffs_interpolate() -> Iterator[Row]:
     return sweep(
         _interpolate,
         "torch",
-        {"ndim": 1, "batch": 1, "channels": 1},  # Its table is as large as its data.
+        {"ndim": 1, "batch": 1, "channels": 1},  # It has as many taps as data.
         ndim=(2, 1, 3),
         batch=BATCHES,
         channels=CHANNELS,
@@ -246,6 +274,7 @@ def cliffs_interpolate() -> Iterator[Row]:
         mode=("linear", "nearest", "bicubic", "area", "linear+", "bicubic+"),
         factor=(2, 0.3, 0.5, 1.37),
         backward=FLAG,
+        changing=(True, False),
     )
 
 
@@ -276,7 +305,9 @@ def cliffs_torchvision() -> Iterator[Row]:
     image |= {"dtype": FLOATS[:2], "size": SIZES, "backward": FLAG}
     functions = "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"
     regions = {"boxes": (128, 1, 16, 1000), "bins": (7, 1, 14), "ratio": (2, -1)}
-    yield from sweep(_regions, "torchvision", function=functions, **regions, **image)
+    yield from sweep(
+        _regions, "torchvision", function=functions, changing=(True, False), **regions, **image
+    )
     convolution = {"kernel": (3, 1), "groups": ("one", "weight", "offset"), "spread": (1, 100)}
     yield from sweep(_deform_conv2d, "torchvision", **convolution, **image)
     yield from sweep(

@@ -22,7 +22,7 @@ MODULES = {
     "interpol.nested": "nested",
     "interpol.fields": "registration",
     "interpol.registration": "registration",
-    "interpol.io": "registration",
+    "interpol.io": "formats",
     "interpol.tiled": "tiled",
     "interpol.testing": "testing",
     "interpol.backend": "architecture",

@@ -14,9 +14,12 @@ from interpol import (
     registration,
     splines,
 )
-from interpol._custom import apply_tables, sample
 from interpol._warping import affine_pull, affine_push, warp, warp_push
 from interpol.api import *  # noqa: F403
+from interpol.primitives.boxes import sample_boxes
+from interpol.primitives.matmul import sample_matmul
+from interpol.primitives.points import sample
+from interpol.primitives.tables import apply_tables
 from interpol.resize import resize
 from interpol.restrict import restrict
 
@@ -37,6 +40,8 @@ __all__ = [
     "resize",
     "restrict",
     "sample",
+    "sample_boxes",
+    "sample_matmul",
     "splines",
     "warp",
     "warp_push",

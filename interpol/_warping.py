@@ -2,11 +2,12 @@
 
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._engine import sampling
-from interpol._engine.arguments import Flag, Number, PerAxis, as_float, check_shape, check_tensors
-from interpol._engine.grids import matrix_rows
-from interpol._engine.ragged import ragged
+from interpol._core import codes
+from interpol._core.arguments import Flag, Number, PerAxis, check_tensors
+from interpol._core.grids import matrix_rows
+from interpol._dispatch.ragged import ragged
+from interpol.primitives import points
+from interpol.primitives.points import Request
 
 
 @ragged(input="image", displacement="field")
@@ -28,17 +29,10 @@ def warp(
     >>> warp(torch.tensor([10.0, 30.0, 70.0]), torch.full((2, 1), 0.5))
     tensor([20., 50.])
     """
-    options = (
-        "warp",
-        interpolation,
-        bound,
-        extrapolate,
-        prefilter,
-        as_float(fill),
-        0,
-        codes.DISPLACEMENT,
+    request = Request(
+        "warp", interpolation, bound, extrapolate, prefilter, fill, source=codes.DISPLACEMENT
     )
-    return sampling.pull_field(input, displacement, options)
+    return points.pull(input, displacement, request)
 
 
 @ragged(input="image", displacement="field", shape="sizes")
@@ -52,15 +46,17 @@ def warp_push(
     prefilter: bool = False,
 ) -> Tensor:
     """The adjoint of `warp`: `grid_push` on ``add_identity_grid(displacement)``."""
-    options = "warp_push", shape, interpolation, bound, extrapolate, prefilter, codes.DISPLACEMENT
-    return sampling.push_field(input, displacement, options)
-
-
-def _aligned(name: str, input: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor, int]:
-    check_tensors(name, input, "matrix", matrix)
-    ndim = max(int(matrix.shape[-1]) - 1, 1) if matrix.dim() > 0 else 1
-    image, rows = sampling.align(name, input, ndim, matrix_rows(name, "matrix", matrix, ndim), 2)
-    return image, rows, ndim
+    request = Request(
+        "warp_push",
+        interpolation,
+        bound,
+        extrapolate,
+        prefilter,
+        fill=0,
+        source=codes.DISPLACEMENT,
+        shape=shape,
+    )
+    return points.push(input, displacement, request)
 
 
 @ragged(input="image", matrix="matrix", shape="sizes")
@@ -83,24 +79,17 @@ def affine_pull(
     >>> affine_pull(torch.tensor([10.0, 30.0]), torch.tensor([[0.5, 0.0]]), [3])
     tensor([10., 20., 30.])
     """
-    image, rows, ndim = _aligned("affine_pull", input, matrix)
-    out = check_shape("affine_pull", list(image.shape[-ndim:]) if shape is None else shape, ndim, 0)
-    o = sampling.make_options(
-        input,
-        matrix,
-        ndim,
+    request = Request(
+        "affine_pull",
         interpolation,
         bound,
         extrapolate,
-        as_float(fill),
-        0,
-        codes.MATRIX,
-        out,
-        False,
-        True,
+        prefilter,
+        fill,
+        source=codes.MATRIX,
+        shape=shape,
     )
-    pulled = sampling.pull("affine_pull", image, rows, None, None, o, prefilter)
-    return sampling.drop_channel(pulled, input, ndim, image)
+    return points.pull(input, _rows("affine_pull", input, matrix), request)
 
 
 @ragged(input="image", matrix="matrix", shape="sizes")
@@ -114,12 +103,21 @@ def affine_push(
     prefilter: bool = False,
 ) -> Tensor:
     """The adjoint of `affine_pull`: adds the input at ``i`` into the result at ``matrix @ i``."""
-    values, rows, ndim = _aligned("affine_push", input, matrix)
-    own = list(values.shape[-ndim:])
-    out = check_shape("affine_push", own if shape is None else shape, ndim, 0)
-    o = sampling.make_options(
-        input, matrix, ndim, interpolation, bound, extrapolate, 0.0, 0, codes.MATRIX, own
+    request = Request(
+        "affine_push",
+        interpolation,
+        bound,
+        extrapolate,
+        prefilter,
+        fill=0,
+        source=codes.MATRIX,
+        shape=shape,
     )
-    return sampling.drop_channel(
-        sampling.push(values, rows, out, o, prefilter), input, ndim, values
-    )
+    return points.push(input, _rows("affine_push", input, matrix), request)
+
+
+def _rows(name: str, input: Tensor, matrix: Tensor) -> Tensor:
+    """The matrix without its homogeneous row."""
+    check_tensors(name, input, "matrix", matrix)
+    ndim = max(int(matrix.shape[-1]) - 1, 1) if matrix.dim() > 0 else 1
+    return matrix_rows(name, "matrix", matrix, ndim)

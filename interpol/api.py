@@ -3,21 +3,13 @@
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.filters import FilterOptions
-from interpol._engine import sampling
-from interpol._engine.arguments import (
-    Flag,
-    Number,
-    PerAxis,
-    as_float,
-    check_tensor,
-    default_float,
-    per_axis,
-)
-from interpol._engine.grids import add_identity_grid, add_identity_grid_, affine_grid, identity_grid
-from interpol._engine.prefilter import prefilter as _prefilter
-from interpol._engine.ragged import ragged
+from interpol._core.arguments import Flag, Number, PerAxis
+from interpol._core.grids import affine_grid, exceeds_float32, identity_grid, indices_along
+from interpol._core.types import default_float, is_half
+from interpol._dispatch.ragged import ragged
+from interpol.primitives import points
+from interpol.primitives.points import Request
+from interpol.primitives.prefilter import spline_coeff, spline_coeff_nd
 
 __all__ = [
     "add_identity_grid",
@@ -67,17 +59,8 @@ def grid_pull(
     >>> grid_pull(torch.tensor([10.0, 30.0]), torch.tensor([[0.25]]))
     tensor([15.])
     """
-    options = (
-        "grid_pull",
-        interpolation,
-        bound,
-        extrapolate,
-        prefilter,
-        as_float(fill),
-        0,
-        codes.GRID,
-    )
-    return sampling.pull_field(input, grid, options)
+    request = Request("grid_pull", interpolation, bound, extrapolate, prefilter, fill)
+    return points.pull(input, grid, request)
 
 
 @ragged(input="image", grid="field")
@@ -95,17 +78,8 @@ def grid_grad(
     >>> grid_grad(torch.tensor([10.0, 30.0]), torch.tensor([[0.25]]))
     tensor([[20.]])
     """
-    options = (
-        "grid_grad",
-        interpolation,
-        bound,
-        extrapolate,
-        prefilter,
-        as_float(fill),
-        1,
-        codes.GRID,
-    )
-    return sampling.pull_field(input, grid, options)
+    request = Request("grid_grad", interpolation, bound, extrapolate, prefilter, fill, nu=1)
+    return points.pull(input, grid, request)
 
 
 @ragged(input="image", grid="field")
@@ -123,17 +97,8 @@ def grid_hess(
     >>> grid_hess(torch.arange(6.0) ** 2, torch.tensor([[2.5]]), "cubic")
     tensor([[[2.]]])
     """
-    options = (
-        "grid_hess",
-        interpolation,
-        bound,
-        extrapolate,
-        prefilter,
-        as_float(fill),
-        2,
-        codes.GRID,
-    )
-    return sampling.pull_field(input, grid, options)
+    request = Request("grid_hess", interpolation, bound, extrapolate, prefilter, fill, nu=2)
+    return points.pull(input, grid, request)
 
 
 @ragged(input="image", grid="field", shape="sizes")
@@ -161,8 +126,10 @@ def grid_push(
     >>> grid_push(torch.tensor([8.0]), torch.tensor([[0.25]]), [2])
     tensor([6., 2.])
     """
-    options = "grid_push", shape, interpolation, bound, extrapolate, prefilter, codes.GRID
-    return sampling.push_field(input, grid, options)
+    request = Request(
+        "grid_push", interpolation, bound, extrapolate, prefilter, fill=0, shape=shape
+    )
+    return points.push(input, grid, request)
 
 
 @ragged(grid="field", shape="sizes")
@@ -178,69 +145,44 @@ def grid_count(
     >>> grid_count(torch.tensor([[0.25], [1.0]]))
     tensor([0.7500, 1.2500])
     """
-    ndim = sampling.grid_dims("grid_count", grid, "grid", grid)
+    ndim = points.grid_dims("grid_count", grid, "grid", grid)
     dtype = grid.dtype if grid.is_floating_point() else default_float()
     ones = torch.ones([1] * ndim, dtype=dtype, device=grid.device)
-    options = "grid_count", shape, interpolation, bound, extrapolate, False, codes.GRID
-    return sampling.push_field(ones, grid, options)
+    request = Request(
+        "grid_count", interpolation, bound, extrapolate, prefilter=False, fill=0, shape=shape
+    )
+    return points.push(ones, grid, request)
 
 
 pull, push, count = grid_pull, grid_push, grid_count
 
 
-def _coefficients(
-    name: str, input: Tensor, interpolation: PerAxis, bound: PerAxis, dims: list[int], inplace: bool
-) -> Tensor:
-    order = per_axis("interpolation", interpolation, len(dims))
-    part = sampling.real_part(input)
-    if inplace and not part.is_floating_point():
-        raise TypeError(f"{name}: inplace=True needs a floating-point input, got integers")
-    dtype = part.dtype if part.is_floating_point() else default_float()
-    o = FilterOptions(dtype, order, per_axis("bound", bound, len(dims)), dims, False)
-    out = _prefilter(part, o)
-    if input.is_complex():
-        out = torch.complex(out, _prefilter(torch.imag(input), o))
-    return input.copy_(out) if inplace else out
-
-
-def spline_coeff(
-    input: Tensor,
-    interpolation: PerAxis = "linear",
-    bound: PerAxis = "dct2",
-    dim: int = -1,
-    inplace: bool = False,
-) -> Tensor:
-    """The coefficients, along one axis, of the spline that passes through the samples.
-
-    >>> 14 * spline_coeff(torch.tensor([1.0, 2.0, 3.0, 4.0]), "cubic")
-    tensor([11.0000, 29.0000, 41.0000, 59.0000])
-    """
-    if not torch.jit.is_scripting() and isinstance(dim, (list, tuple)):
-        dim = dim[0]
-    check_tensor("spline_coeff", "input", input)
-    rank = input.dim()
-    if not -rank <= dim < rank:
+def _check_displacement(name: str, disp: Tensor) -> None:
+    if disp.dim() == 0 or disp.dim() <= disp.shape[-1]:
         raise ValueError(
-            f"spline_coeff: dim must be {-rank} to {rank - 1} for this input, got {dim}"
+            f"{name}: disp must be (..., *spatial, D) with D spatial axes, "
+            f"got shape {list(disp.shape)}"
         )
-    return _coefficients("spline_coeff", input, interpolation, bound, [dim % rank - rank], inplace)
 
 
-def spline_coeff_nd(
-    input: Tensor,
-    interpolation: PerAxis = "linear",
-    bound: PerAxis = "dct2",
-    dim: int | None = None,
-    inplace: bool = False,
-) -> Tensor:
-    """`spline_coeff` along each of the last ``dim`` axes, or along **all** axes if it is None.
+def add_identity_grid_(disp: Tensor) -> Tensor:
+    """Turns a displacement ``(..., *spatial, D)``, in voxels, into a grid, in place."""
+    _check_displacement("add_identity_grid_", disp)
+    ndim = disp.shape[-1]
+    for d in range(ndim):
+        disp.select(-1, d).add_(indices_along(disp, disp.shape[d - ndim - 1], ndim - 1 - d))
+    return disp
 
-    Pulling the result with the same order and bound returns the samples at whole coordinates.
+
+@ragged(disp="field")
+def add_identity_grid(disp: Tensor) -> Tensor:
+    """Turns a displacement ``(..., *spatial, D)``, in voxels, into a grid.
+
+    The sum needs digits, so half precision gives float32, and an axis beyond 2²⁴ gives float64.
     """
-    check_tensor("spline_coeff_nd", "input", input)
-    rank = input.dim()
-    ndim = rank if dim is None else dim
-    if not 0 <= ndim <= rank:
-        raise ValueError(f"spline_coeff_nd: dim counts axes, so must be 0 to {rank}, got {ndim}")
-    dims = list(range(-ndim, 0))
-    return _coefficients("spline_coeff_nd", input, interpolation, bound, dims, inplace)
+    _check_displacement("add_identity_grid", disp)
+    shape = list(disp.shape[-disp.shape[-1] - 1 : -1])
+    dtype = torch.float32 if is_half(disp.dtype) else disp.dtype
+    if disp.is_floating_point() and exceeds_float32(shape):
+        dtype = torch.float64
+    return disp + identity_grid(shape, dtype, disp.device)

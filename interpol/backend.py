@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -14,8 +15,13 @@ __all__ = ["Info", "info", "jitfields", "use"]
 jitfields = False
 
 
-def _device_for(name: str) -> torch.device:
-    return torch.device(_backends.BACKENDS[name][0] or "cpu")
+# The type of device that each back end serves; None for any.
+DEVICES = {name: device for name, (device, _) in _backends.BACKENDS.items()}
+
+
+def loaded(name: str) -> Any:
+    """The back end of that name, on a device that it serves."""
+    return _backends.load(name, torch.device(_backends.BACKENDS[name][0] or "cpu"))
 
 
 @contextlib.contextmanager
@@ -30,7 +36,7 @@ def use(name: str) -> Iterator[None]:
     if name not in names:
         raise ValueError(f"backend.use: unknown back end {name!r}; choose from {names}")
     if name != "auto":
-        _backends.load(name, _device_for(name))
+        loaded(name)
     with _backends.choosing(name):
         yield
 
@@ -55,17 +61,17 @@ class Info:
 
 def info() -> Info:
     """Says which back ends run here, and why the others do not."""
-    loaded, unavailable = {}, {}
+    found, unavailable = {}, {}
     for name in _backends.BACKENDS:
         try:
-            loaded[name] = _backends.load(name, _device_for(name))
+            found[name] = loaded(name)
         except _backends.UnavailableError as error:
             unavailable[name] = str(error)
     chosen, active = _backends.chosen.get(), {}
     for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
         name = _backends.DEFAULTS.get(device, "") if chosen == "auto" else chosen
-        if name not in loaded or (chosen == "auto" and _backends.has_fallen_back(device)):
+        if name not in found or (chosen == "auto" and _backends.has_fallen_back(device)):
             name = "torchscript"
         if _backends.BACKENDS[name][0] in (None, device):
-            active[device] = loaded[name].name
-    return Info(active, {name: backend.detail for name, backend in loaded.items()}, unavailable)
+            active[device] = found[name].name
+    return Info(active, {name: backend.detail for name, backend in found.items()}, unavailable)

@@ -2,19 +2,21 @@
 
 from enum import IntEnum
 
+from interpol._core import codes
+
 __all__ = ["BoundType", "ExtrapolateType"]
 
 
 class BoundType(IntEnum):
     """What a tap beyond the edge of the image reads."""
 
-    zero = zeros = 0
-    replicate = nearest = 1
-    dct1 = mirror = 2
-    dct2 = reflect = 3
-    dst1 = antimirror = 4
-    dst2 = antireflect = 5
-    dft = wrap = 6
+    zero = zeros = codes.ZERO
+    replicate = nearest = codes.REPLICATE
+    dct1 = mirror = codes.DCT1
+    dct2 = reflect = codes.DCT2
+    dst1 = antimirror = codes.DST1
+    dst2 = antireflect = codes.DST2
+    dft = wrap = codes.DFT
 
 
 class ExtrapolateType(IntEnum):

@@ -3,55 +3,44 @@
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options
-from interpol._backends.taps import widest
-from interpol._engine import anchors, points, sampling, separable
-from interpol._engine.anchors import Anchor, Factor, Lattice, Shape
-from interpol._engine.arguments import Flag, Number, PerAxis, as_float
-from interpol._engine.ragged import ragged
+from interpol._core import anchors, codes
+from interpol._core.anchors import Lattice
+from interpol._core.arguments import Anchor, Factor, Flag, Number, PerAxis, Shape, as_float
+from interpol._core.types import real_dtype, real_parts, uncast, widest
+from interpol._dispatch.ragged import ragged
+from interpol._lattices import on_lattices, plan_of, without_edges
+from interpol.primitives.points import sample
+from interpol.primitives.prefilter import spline_coeff_nd
 
 __all__ = ["resize"]
 
 
-def _resize_labels(image: Tensor, axes: list[Lattice], o: Options) -> Tensor:
-    ndim, like = len(axes), image.new_empty([0], dtype=widest(image))
-    batch, out = list(image.shape[: -len(axes)]), [axis.points for axis in axes]
-    if max(o.order) == 0:
+def _resize_labels(
+    image: Tensor,
+    axes: list[Lattice],
+    order: list[int],
+    bound: list[int],
+    extrapolate: Flag,
+    fill: Number,
+) -> Tensor:
+    ndim, real = len(axes), widest(image)
+    if max(order) == 0:
         # One tap an axis is separable, and exact coordinates put ties where an image has them.
         for d, axis in enumerate(axes):
+            x = anchors.positions_at(
+                axis, torch.arange(axis.points, dtype=real, device=image.device)
+            )
             lines = image.unsqueeze(0).movedim(-ndim, -1)
-            x = anchors.positions(axis, like)[0].unsqueeze(-1)
-            one = Options(o.dtype, [0], [o.bound[d]], o.lattice, o.margin, o.fill)
-            image = points.vote(lines, sampling.with_rank(x, lines.dim()), None, one).squeeze(0)
+            image = sample(lines, x.unsqueeze(-1), 0, bound[d], extrapolate, fill=fill).squeeze(0)
         return image
     # The first two points of each axis give its row of the matrix.
-    ends = [anchors.positions(axis, like) for axis in axes]
-    first = torch.stack([x[:1].sum() for x, _ in ends])
-    step = torch.stack([x[1:2].sum() for x, _ in ends]) - first
-    matrix = torch.cat([torch.diag(step), first.unsqueeze(-1)], 1)
-    o = Options(o.dtype, o.order, o.bound, out, o.margin, o.fill, 0, codes.MATRIX)
-    matrix = sampling.with_rank(matrix, len(batch) + 2)
-    return points.vote(image.unsqueeze(0), matrix, None, o).squeeze(0)
-
-
-def _with_orders(o: Options, order: list[int]) -> Options:
-    return Options(o.dtype, order, o.bound, o.lattice, o.margin, o.fill)
-
-
-def _resize_real(
-    image: Tensor, axes: list[Lattice], o: Options, prefilter: bool, antialias: bool
-) -> Tensor:
-    before, after = anchors.filter_orders(axes, o, antialias)
-    if prefilter and max(before) > 1:
-        image = sampling.coefficients(image.unsqueeze(0), _with_orders(o, before)).squeeze(0)
-    tables = [anchors.table(image, axis, d, o, antialias) for d, axis in enumerate(axes)]
-    out = separable.pull_axes(image, tables, o)
-    if prefilter and max(after) > 1:
-        out = (
-            sampling.coefficients(out.unsqueeze(0), _with_orders(o, after)).squeeze(0).to(out.dtype)
-        )
-    return out
+    j = torch.arange(2, dtype=real, device=image.device)
+    first, second = torch.stack([anchors.positions_at(axis, j) for axis in axes]).unbind(1)
+    matrix = torch.cat([torch.diag(second - first), first.unsqueeze(-1)], 1)
+    shape = [axis.points for axis in axes]
+    return sample(
+        image.unsqueeze(0), matrix, order, bound, extrapolate, fill=fill, shape=shape
+    ).squeeze(0)
 
 
 @ragged(image="batch", factor="sizes", shape="sizes")
@@ -84,25 +73,21 @@ def resize(
     tensor([ 0.0000,  2.5000,  5.0000,  7.5000, 10.0000])
     """
     axes = anchors.lattices("resize", image, factor, shape, anchor, True)
-    part = sampling.real_part(image)
-    o = sampling.make_options(
-        image,
-        part,
-        len(axes),
-        interpolation,
-        bound,
-        extrapolate,
-        as_float(fill),
-        0,
-        codes.GRID,
-        None,
-        False,
-        True,
-    )
+    plan = plan_of(axes, interpolation, bound, extrapolate, prefilter, antialias)
+    part = real_parts(image)[0]
     if not part.is_floating_point():
-        return _resize_labels(image, axes, o)
-    out = _resize_real(part, axes, o, prefilter, antialias)
-    if image.is_complex():
-        o = sampling.with_fill(o, 0.0, o.dtype)
-        out = torch.complex(out, _resize_real(torch.imag(image), axes, o, prefilter, antialias))
-    return out
+        return _resize_labels(image, axes, plan.order, plan.bound, extrapolate, fill)
+    ndim, real, value = len(axes), real_dtype([part.dtype]), as_float(fill)
+    if max(plan.on_samples) > 1:
+        image = spline_coeff_nd(image, plan.on_samples, plan.bound, ndim, fill=value, dtype=real)
+    if max(plan.on_points) < 2:
+        return on_lattices(image, plan, fill=value, dtype=uncast(part))
+    # The fill stays out of the points' prefilter, which would make it ring, or spread a NaN.
+    inner, edges = without_edges(plan)
+    out = spline_coeff_nd(
+        on_lattices(image, inner, dtype=real), plan.on_points, inner.filter_bound, ndim
+    )
+    if plan.margin is not None or codes.ZERO in plan.bound:
+        zeros = part.new_zeros([1], dtype=real).expand([axis.size for axis in axes])
+        out = out * on_lattices(zeros + 1, edges) + on_lattices(zeros, plan, fill=value)
+    return out if out.is_complex() else out.to(uncast(part))

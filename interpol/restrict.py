@@ -3,26 +3,14 @@
 import torch
 from torch import Tensor
 
-from interpol._backends.filters import FilterOptions
-from interpol._backends.options import Options
-from interpol._engine import anchors, sampling, separable
-from interpol._engine.anchors import Anchor, Factor, Shape
-from interpol._engine.arguments import Flag, PerAxis
-from interpol._engine.prefilter import prefilter as _prefilter
-from interpol._engine.ragged import ragged
+from interpol._core import anchors, codes
+from interpol._core.arguments import Anchor, Factor, Flag, PerAxis, Shape
+from interpol._core.types import default_float, real_dtype, real_parts, uncast
+from interpol._dispatch.ragged import ragged
+from interpol._lattices import on_lattices, plan_of, without_edges
+from interpol.primitives.prefilter import spline_coeff_nd
 
 __all__ = ["restrict"]
-
-
-def _transposed_filter(image: Tensor, order: list[int], o: Options) -> Tensor:
-    if max(order) < 2:
-        return image
-    options = FilterOptions(o.dtype, order, o.bound, list(range(-len(order), 0)), True)
-    if image.is_complex():
-        return torch.complex(
-            _prefilter(torch.real(image), options), _prefilter(torch.imag(image), options)
-        )
-    return _prefilter(image, options)
 
 
 @ragged(image="batch", factor="sizes", shape="sizes")
@@ -48,19 +36,30 @@ def restrict(
     tensor([1., 1., 1., 1.])
     """
     axes = anchors.lattices("restrict", image, factor, shape, anchor, False)
-    part = sampling.real_part(image)
-    o = sampling.make_options(image, part, len(axes), interpolation, bound, extrapolate)
-    dims, sizes = list(range(-len(axes), 0)), [axis.size for axis in axes]
-    if 0 in sizes:
-        return image.new_zeros(
-            list(image.shape[: dims[0]]) + sizes,
-            dtype=image.dtype if image.is_complex() else o.dtype,
+    plan = plan_of(axes, interpolation, bound, extrapolate, prefilter, antialias)
+    part = real_parts(image)[0]
+    ndim, dtype = len(axes), uncast(part) if part.is_floating_point() else default_float()
+    real = real_dtype([dtype])
+    if max(plan.on_points) > 1:  # The steps of `resize`, transposed and in reverse.
+        inner, edges = without_edges(plan)
+        if all([axis.size > 0 for axis in axes]) and (
+            plan.margin is not None or codes.ZERO in plan.bound
+        ):
+            image = image * on_lattices(
+                part.new_ones([axis.size for axis in axes], dtype=real), edges
+            )
+        image = spline_coeff_nd(
+            image, plan.on_points, inner.filter_bound, ndim, transpose=True, dtype=real
         )
-    tables = [
-        anchors.table(image, a, d, o, antialias, not reduce_sum).table for d, a in enumerate(axes)
-    ]
-    after, before = anchors.filter_orders(axes, o, antialias)
-    if prefilter:
-        image = _transposed_filter(image, before, o)
-    out = separable.apply_axes(image, tables, dims, sizes, o.dtype)
-    return _transposed_filter(out, after, o) if prefilter else out
+        plan = inner
+    out = on_lattices(image, plan, dtype=real, adjoint=True)
+    if not reduce_sum:
+        spacings = [anchors.spacing_of(axis) for axis in axes]
+        samples, points = [
+            anchors.numbers([s[0] for s in spacings], torch.float64, part),
+            anchors.numbers([s[1] for s in spacings], torch.float64, part),
+        ]
+        out = out * (samples / points).prod()
+    if max(plan.on_samples) > 1:
+        out = spline_coeff_nd(out, plan.on_samples, plan.bound, ndim, transpose=True)
+    return out if out.is_complex() else out.to(dtype)

@@ -17,6 +17,8 @@ TARGETS = [
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: runs on a CUDA device")
+    for name in "skip_xp_backends", "xfail_xp_backends", "uses_xp_capabilities", "thread_unsafe":
+        config.addinivalue_line("markers", f"{name}: a mark of SciPy's tests, which ours run")
     # Workers share the cores. Tests of threading set their own count.
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)

@@ -8,9 +8,12 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "interpol"
 # From the bottom up, as in docs/architecture.md.
 LAYERS = [
-    "_backends _startup",
-    "_engine",
-    "_custom _warping api backend bounds resize restrict splines",
+    "_core _startup",
+    "_backends",
+    "_dispatch",
+    "primitives",
+    "_lattices",
+    "_warping api backend bounds resize restrict splines",
     "fields functional ndimage nested ops testing",
     "io",
     "registration tiled",
@@ -31,6 +34,8 @@ def test_imports(part):
                 path = [*node.module.split(".")[1:], alias.name]
                 if path[0] not in (part, "__version__"):
                     assert HEIGHT[path[0]] < HEIGHT[part], (file, path)
+                if path[0] == "_backends":
+                    assert part in ("_backends", "_dispatch", "primitives", "backend"), file
                 if alias.name.startswith("_") and alias.name != "__version__":
                     assert [*PACKAGE.glob("/".join(path)), *PACKAGE.glob("/".join(path) + ".py")], (
                         file,

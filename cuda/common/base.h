@@ -87,6 +87,21 @@ INTERPOL_INLINE bool is_finite(R x) {
 #endif
 }
 
+// a * b, rounded before anything is added to it. A fused multiply-add would move ties.
+template <class R>
+INTERPOL_INLINE R unfused_product(R a, R b) {
+#if defined(__CUDACC__)
+  if constexpr (sizeof(R) == 4) {
+    return __fmul_rn(a, b);
+  } else {
+    return __dmul_rn(a, b);
+  }
+#else
+  volatile R product = a * b;
+  return product;
+#endif
+}
+
 // The rounding that the shared bodies need. The host supplies the same for its vectors.
 struct ScalarMath {
   static INTERPOL_INLINE float floor(float x) { return ::floorf(x); }

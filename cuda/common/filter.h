@@ -5,7 +5,7 @@
 // a matrix M that differs from A only in its first and last poles + 1 columns, whatever the bound.
 // So with y = inverse(M) s, the coefficients are y plus a small table times the ends of y. The
 // table decays like the poles, and only its `rows` first and last rows are kept.
-// _backends/filters.py computes it, for A or its transpose.
+// _core/filters.py computes it, for A or its transpose.
 #pragma once
 
 #include "base.h"

@@ -5,7 +5,7 @@
 
 namespace interpol {
 
-// Contiguous boxes by decreasing score. _backends/overlap.py fills this.
+// Contiguous boxes by decreasing score. _backends/structs.py mirrors this.
 struct Overlap {
   i64 count, ndim, rotated, real;
   double threshold;  // a value of the arithmetic type

@@ -1,4 +1,4 @@
-// The description of one Points call. _backends/plan.py fills these structs, field for field.
+// The description of one Points call. _backends/structs.py mirrors these structs.
 #pragma once
 
 #include "base.h"
@@ -45,6 +45,7 @@ struct Plan {
   i64 samples;  // how many consecutive points are summed into one value
   i64 images;
   i64 label_fill;
+  i64 long_sums;  // whether a scatter adds so many terms to a sample that it needs wider sums
   double fill;
   int ndim, nu, source, fold, round_up, normalised, reduce, real;
   Layout image, coords, weight, values;  // a matrix has its columns in coords.points.stride[0]

@@ -26,6 +26,14 @@ INTERPOL_INLINE T split(T x, bool round_up, T& t) {
 
 template <class R, class T>
 INTERPOL_INLINE void keys_weights(T t, int nu, T* w) {
+  if (nu == 0) {  // As products, so that a tiny weight has the right sign and a zero one is zero.
+    const T s = R(1) - t, outer = R(-0.75) * s * t;
+    w[0] = outer * s;
+    w[1] = s * ((R(1) - R(1.25) * t) * t + R(1));
+    w[2] = t * ((R(1) - R(1.25) * s) * s + R(1));
+    w[3] = outer * t;
+    return;
+  }
   // Each tap's polynomial in t, constant term first.
   constexpr R terms[4][4] = {
       {0, -0.75, 1.5, -0.75}, {1, 0, -2.25, 1.25}, {0, 0.75, 1.5, -1.25}, {0, 0, -0.75, 0.75}};

@@ -9,7 +9,7 @@
 
 namespace interpol {
 
-// The codes of TYPES in _backends/plan.py.
+// The codes of TYPES in _backends/structs.py.
 enum Type : int { kF16, kBF16, kF32, kF64, kU8, kI8, kU16, kI16, kU32, kI32, kI64 };
 
 struct Half {

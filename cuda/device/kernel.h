@@ -12,6 +12,11 @@
 
 // Unless it is told that one resident block will do, the assembler spills to gain occupancy.
 #define INTERPOL_KERNEL __global__ void __launch_bounds__(kThreads, 1)
+#if defined(__CUDACC_RTC__)
+#define INTERPOL_OFFSET(Struct, field) __INTADDR__(&static_cast<Struct*>(nullptr)->field)
+#else
+#define INTERPOL_OFFSET __builtin_offsetof
+#endif
 #define INTERPOL_ROLLED _Pragma("unroll 1")
 
 namespace interpol {

@@ -1,48 +1,236 @@
-// The Tables primitive. Neighbouring threads take neighbouring elements of the target.
-#include "../common/table.h"
-#include "kernel.h"
+// The Tables primitive, on up to three axes. A thread takes one output of a few adjacent channels.
+// It reads that output's taps from the given tables, or makes them from its box as it goes.
+#include "../common/boxes.h"
+#include "sums.h"
 
 namespace interpol {
 
-struct TableParams {
-  Table table;
-  TableBuffers buffers;
+struct TablesParams {
+  Tables plan;
+  void* source;  // written by the adjoint
+  void* values;
+  void* gradient;
+  const void* index;
+  const i64* level;
+  const void *start, *step;  // null for those in shared_start and shared_step
+  const i64 *taps0, *taps1, *taps2;
+  const void *weights0, *weights1, *weights2;
+  void* sums;  // of an adjoint in fixed point
+  double shared_start[3], shared_step[3];
+  int bits, measuring;
 };
 
-template <class R, class Source, class Target, class Index>
-INTERPOL_KERNEL table_apply(INTERPOL_BY_VALUE TableParams params) {
-  const Table& table = params.table;
-  const Index inner = Index(table.inner), rows = Index(table.rows), outer = Index(table.outer);
-  grid_stride(Index(table.items) * outer * rows * inner, [&](Index at) {
-    const Index place = at / inner, line = place / rows;
-    const Source* source = static_cast<const Source*>(params.buffers.source) +
-                           line * Index(table.size) * inner + (at - place * inner);
-    const TableRows<R> mine(table, params.buffers, table.items > 1 ? line / outer : 0);
-    const auto load = [&](i64 i) { return R(widen(read(source + Index(i) * inner))); };
-    put(static_cast<Target*>(params.buffers.target)[at],
-        mine.template sum<R>(place - line * rows, load));
+// Sum is Real, or double for long sums. Orders has a hexadecimal digit an axis, the first lowest.
+template <class SumT, class RealT, class GeometryT, class IndexT, class SourceT, class ValueT,
+          int Dims, int FilterCode, unsigned Orders, int Width>
+struct TableSpec {
+  using Sum = SumT;
+  using Real = RealT;
+  using Geometry = GeometryT;
+  using Index = IndexT;
+  using Source = SourceT;
+  using Value = ValueT;
+  static constexpr int kDims = Dims, kFilter = FilterCode, kWidth = Width;
+  static constexpr int order(int d) { return Orders >> 4 * d & 15; }
+};
+
+// One output of one row, from channel `channel` on.
+template <class S>
+struct Output {
+  using Index = typename S::Index;
+  using Sum = typename S::Sum;
+  using G = typename S::Geometry;
+  static constexpr int D = S::kDims;
+
+  INTERPOL_INLINE Output(const TablesParams& params, Index row, Index channel, Index bin)
+      : params(params), table(params.plan.tables > 1 ? row : 0) {
+    const Tables& p = params.plan;
+    image = image_of(p, params.index, params.level, row);
+    channels = int(lesser(Index(p.channels) - channel, Index(S::kWidth)));
+    value = row * Index(p.channels * p.bins) + channel * Index(p.values_channel_stride);
+    Index rest = bin;
+    static_for<D>([&](auto back) {
+      constexpr int d = D - 1 - decltype(back)::value;
+      const Index outputs = Index(p.axis[d].outputs), before = d ? rest / outputs : 0;
+      j[d] = rest - before * outputs, rest = before;
+      value += j[d] * Index(p.axis[d].values_stride);
+      if constexpr (S::kFilter != kGiven) {
+        const auto number = [&](const void* from, const i64* stride, const double* shared) {
+          return from ? read(static_cast<const G*>(from) + table * stride[0] + d * stride[1]) : G(shared[d]);
+        };
+        box[d] = BoxAxis<G>(p, p.axis[d], number(params.start, p.start_stride, params.shared_start),
+                            number(params.step, p.step_stride, params.shared_step));
+        const bool too_long = S::kFilter != kPoint && box[d].most_taps() > tap_limit(p.axis[d]);
+        if (image >= 0 && (box[d].is_nan() || too_long)) image = kNanRow;
+      }
+    });
+    source = Index(greater<i64>(image, 0)) * Index(p.image_stride) + channel * Index(p.channel_stride) + bin * Index(p.bin_stride);
+  }
+
+  // Calls f(sample, weight) for each tap along axis d. A given index out of range makes a sum NaN.
+  template <int d, class F>
+  INTERPOL_INLINE void each_tap(const F& f) const {
+    const Tables& p = params.plan;
+    if constexpr (S::kFilter == kGiven) {
+      const i64* taps = d == 0 ? params.taps0 : d == 1 ? params.taps1 : params.taps2;
+      const auto* weights = static_cast<const typename S::Real*>(d == 0 ? params.weights0 : d == 1 ? params.weights1 : params.weights2);
+      const i64 first = (table * p.axis[d].outputs + j[d]) * p.axis[d].taps;
+      INTERPOL_ROLLED
+      for (i64 e = first; e < first + p.axis[d].taps; ++e) {
+        const i64 i = read(taps + e);
+        const bool valid = u64(i) < u64(p.axis[d].size);
+        if (valid || (i != -1 && p.result == kValues))
+          f(Index(valid ? i : 0), !valid ? not_a_number<Sum>() : Sum(weights ? read(weights + e) : 0));
+      }
+    } else {
+      const double lost = box[d].template taps<S::kFilter, S::order(d)>(j[d], [&](i64 i, auto weight) {
+        if (D > 1 || !p.lost) f(Index(i), Sum(weight));
+      });
+      if (D == 1 && p.lost) f(0, Sum(lost));
+    }
+  }
+
+  // The weighted sum of load(offset) over the taps of the axes from d on, bar axis Skip.
+  template <class V, int Skip = -1, int d = 0, class Load>
+  INTERPOL_INLINE V sum(Index at, const Load& load) const {
+    if constexpr (d == D) {
+      return load(at);
+    } else if constexpr (d == Skip) {
+      return sum<V, Skip, d + 1>(at, load);
+    } else {
+      V total{};
+      each_tap<d>([&](Index i, Sum weight) {
+        total += weight * sum<V, Skip, d + 1>(at + i * Index(params.plan.axis[d].stride), load);
+      });
+      return total;
+    }
+  }
+
+  // Calls f(offset, pixel, weight) for each tap, in row-major order.
+  template <int d = 0, class F>
+  INTERPOL_INLINE void visit(Index at, i64 pixel, Sum weight, const F& f) const {
+    if constexpr (d == D) {
+      f(at, pixel, weight);
+    } else {
+      const TableAxis& axis = params.plan.axis[d];
+      each_tap<d>([&](Index i, Sum share) {
+        visit<d + 1>(at + i * Index(axis.stride), pixel * axis.size + i, weight * share, f);
+      });
+    }
+  }
+
+  // The offset of lane l. Lanes past the last channel repeat it.
+  INTERPOL_INLINE Index lane(int l, i64 stride) const { return lesser(l, channels - 1) * Index(stride); }
+
+  const TablesParams& params;
+  i64 table, image;
+  Index source, value, j[D];
+  BoxAxis<G> box[D];
+  int channels;
+};
+
+// Calls f(output, channel). Adjacent threads take what lies adjacent in the source.
+template <class S, class F>
+INTERPOL_INLINE void each_output(const TablesParams& params, const F& f) {
+  using Index = typename S::Index;
+  const Tables& p = params.plan;
+  const Index bins = Index(p.bins), packs = (Index(p.channels) + S::kWidth - 1) / S::kWidth;
+  grid_stride(Index(p.rows) * packs * bins, [&](Index i) {
+    const Index row = i / (packs * bins), within = i - row * packs * bins;
+    const Index bin = p.channel_stride == 1 ? within / packs : within % bins;
+    const Index channel = (p.channel_stride == 1 ? within % packs : within / bins) * S::kWidth;
+    const Output<S> output(params, row, channel, bin);
+    if (output.image != kOtherLevel) f(output, channel);
   });
 }
 
-// The gradient of the weights: one warp an entry, summed in a fixed order.
-template <class R>
-INTERPOL_KERNEL table_dot(INTERPOL_BY_VALUE TableParams params) {
-  const Table& table = params.table;
-  const i64 taps = table.entries / table.rows;
-  grid_stride(table.items * table.entries * kWarp, [&](i64 thread) {
-    const i64 entry = thread / kWarp, item = entry / table.entries;
-    const i64 row = entry % table.entries / taps, index = params.buffers.index[entry];
-    const bool present = u64(index) < u64(table.size);
-    R sum = present ? R(0) : gradient_without_tap<R>(index);
-    for (i64 k = thread % kWarp; present && k < table.outer * table.inner; k += kWarp) {
-      const i64 line = item * table.outer + k / table.inner, column = k % table.inner;
-      sum += static_cast<const R*>(
-                 params.buffers.source)[(line * table.size + index) * table.inner + column] *
-             static_cast<const R*>(
-                 params.buffers.target)[(line * table.rows + row) * table.inner + column];
+template <class S>
+INTERPOL_KERNEL tables_sum(INTERPOL_BY_VALUE TablesParams params) {
+  using Sum = typename S::Sum;
+  using V = Pack<Sum, S::kWidth>;
+  const Tables& p = params.plan;
+  const auto* source = static_cast<const typename S::Source*>(params.source);
+  each_output<S>(params, [&](const Output<S>& o, auto) {
+    const auto load = [&](auto at) {
+      return V::of([&](int l) { return Sum(widen(read(source + at + o.lane(l, p.channel_stride)))); });
+    };
+    const V sum = o.image >= 0 ? o.template sum<V>(o.source, load) : V::all(not_a_number<Sum>());
+    auto* out = static_cast<typename S::Value*>(params.values) + o.value;
+    repeat<S::kWidth>(0, [&](int l) {
+      if (l < o.channels) put(out[o.lane(l, p.values_channel_stride)], sum.lane[l]);
+    });
+  });
+}
+
+// Writes each output's first maximum, or where it is.
+template <class S, bool Places>
+INTERPOL_KERNEL tables_maximum(INTERPOL_BY_VALUE TablesParams params) {
+  using R = typename S::Real;
+  const Tables& p = params.plan;
+  each_output<S>(params, [&](const Output<S>& o, i64 channel) {
+    R best = R(bit_cast<float>(0xff800000u));
+    i64 found = -1;
+    bool has_taps = false;
+    if (o.image >= 0) {
+      o.visit(o.source, 0, 1, [&](auto at, i64 pixel, auto) {
+        const R value = widen(read(static_cast<const typename S::Source*>(params.source) + at));
+        if (value > best) best = value, found = pixel;
+        has_taps = true;
+      });
     }
-    sum = sum_lanes<kWarp>(sum);
-    if (thread % kWarp == 0) static_cast<R*>(params.buffers.weight)[entry] = sum;
+    auto& out = static_cast<typename S::Value*>(params.values)[o.value];
+    if constexpr (Places) {
+      out = o.image < 0 ? i64(kNoImage) : place_of(p, o.image * p.channels + channel, found, has_taps);
+    } else {
+      put(out, o.image < 0 ? not_a_number<R>() : found >= 0 ? best : R(has_taps ? lowest_of(p.source_type) : 0));
+    }
+  });
+}
+
+template <class S, int Limbs>
+INTERPOL_KERNEL tables_adjoint(INTERPOL_BY_VALUE TablesParams params) {
+  using R = typename S::Real;
+  const Tables& p = params.plan;
+  const auto sum = sum_into<R, Limbs>(params.source, params.sums, params.bits, params.measuring);
+  each_output<S>(params, [&](const Output<S>& o, auto) {
+    if (o.image < 0) return;
+    const auto* in = static_cast<const typename S::Value*>(params.values) + o.value;
+    const auto value = Pack<R, S::kWidth>::of([&](int l) { return R(widen(read(in + o.lane(l, p.values_channel_stride)))); });
+    o.visit(o.source, 0, 1, [&](auto at, i64, R weight) {
+      repeat<S::kWidth>(0, [&](int l) {
+        if (l < o.channels) sum.add(at + o.lane(l, p.channel_stride), weight * value.lane[l]);
+      });
+    });
+  });
+}
+
+// The gradient of one axis's weights: one warp an entry, summed in a fixed order. With AllRows, the
+// rows share one table and add to one gradient.
+template <class S, int Along, bool AllRows>
+INTERPOL_KERNEL tables_gradient(INTERPOL_BY_VALUE TablesParams params) {
+  using R = typename S::Real;
+  using Index = typename S::Index;
+  const Tables& p = params.plan;
+  const TableAxis& axis = p.axis[Along];
+  const i64 entries = axis.outputs * axis.taps, others = p.bins / axis.outputs;
+  const i64* taps = Along == 0 ? params.taps0 : Along == 1 ? params.taps1 : params.taps2;
+  i64 later = 1;
+  static_for<S::kDims>([&](int d) { later *= d > Along ? p.axis[d].outputs : 1; });
+  const auto load = [&](Index at) { return typename S::Sum(read(static_cast<const R*>(params.source) + at)); };
+  grid_stride((AllRows ? 1 : p.rows) * entries * kWarp, [&](i64 thread) {
+    const i64 entry = thread / kWarp, e = entry % entries, tap = taps[p.tables > 1 ? entry : e];
+    const bool valid = u64(tap) < u64(axis.size);
+    double total = valid || tap == -1 ? 0 : not_a_number<double>();
+    for (i64 k = thread % kWarp; valid && k < (AllRows ? p.rows : 1) * p.channels * others; k += kWarp) {
+      const i64 other = k % others, line = k / others;
+      const i64 bin = (other / later * axis.outputs + e / axis.taps) * later + other % later;
+      const Output<S> o(params, Index(AllRows ? line / p.channels : entry / entries), Index(line % p.channels), Index(bin));
+      if (o.image < 0) continue;
+      total += o.template sum<typename S::Sum, Along>(o.source + Index(tap * axis.stride), load) *
+               static_cast<const R*>(params.values)[o.value];
+    }
+    total = sum_lanes<kWarp>(total);
+    if (thread % kWarp == 0) static_cast<R*>(params.gradient)[entry] = R(total);
   });
 }
 

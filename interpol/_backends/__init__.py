@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from interpol._backends import cuda, native, twin
-from interpol._backends.compiled import UnavailableError
-from interpol._backends.plan import TooManyAxesError
+from interpol._backends.compiled import Launch, UnavailableError
+from interpol._backends.structs import TooManyAxesError
 
 _CPU = torch.device("cpu")
 
@@ -66,16 +66,27 @@ def has_fallen_back(kind: str) -> bool:
     )
 
 
-def run(primitive: str, first: Tensor, *args: Any) -> Any:
-    """Runs a primitive on the back end in force for the first operand's device."""
+def _serve(first: Tensor, call: Callable[[Any], Any]) -> Any:
+    """call(back end), with the one in force for the first operand's device."""
     name, device = key = chosen.get(), _CPU if first.is_cpu else first.device
     try:
-        backend = _resolved.get(key) or _resolved.setdefault(key, load(name, device))
-        return getattr(backend, primitive)(first, *args)
+        return call(_resolved.get(key) or _resolved.setdefault(key, load(name, device)))
     except TooManyAxesError:
         backend = twin.BACKEND
     except UnavailableError as error:
         if name != "auto":
             raise
         backend = _fall_back(device, error)
-    return getattr(backend, primitive)(first, *args)
+    return call(backend)
+
+
+def run(primitive: str, first: Tensor, *args: Any) -> Any:
+    """Runs a primitive, on the device of `first`."""
+    return _serve(first, lambda backend: getattr(backend, primitive)(*args))
+
+
+def plan(primitive: str, first: Tensor, *args: Any) -> Launch | None:
+    """The launch that `run` would make, if the back end plans such calls ahead."""
+    return _serve(
+        first, lambda backend: getattr(backend, f"plan_{primitive}", lambda *_: None)(*args)
+    )

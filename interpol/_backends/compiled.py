@@ -1,37 +1,33 @@
 """What the native and CUDA back ends share: planning a call and allocating its results."""
 
 import abc
-import contextvars
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from interpol._backends import codes, filters, overlap, product, tables
-from interpol._backends.filters import Filter, FilterOptions
-from interpol._backends.fused import Pass
-from interpol._backends.options import Options, gradient_shapes, locate_images, real_dtype
-from interpol._backends.plan import TYPES, Call, contiguous_strides, plan_call
+from interpol._backends import overlap, tables
+from interpol._backends.points import Call, plan_call
+from interpol._backends.structs import TYPES, Filter, Overlap, Tables
+from interpol._core import codes, filters
+from interpol._core.options import FilterOptions, Options, gradient_shapes, locate_images
+from interpol._core.tables import TableOperands, TableOptions
+from interpol._core.types import dense_strides, laid_out, real_dtype
+
+# A planned call. It takes the operator's tensors, or any others of the same layouts and types.
+Launch = Callable[..., Tensor]
 
 
-class Launch(NamedTuple):
-    """A kernel that ran, and that `again` runs on other tensors of the same layouts."""
-
-    operands: tuple[Tensor | None, ...]
-    result: Tensor | None
-    again: Callable[[Tensor, Tensor, Tensor], None] | None  # (input, coordinates, result)
+def _readable(coords: Tensor, call: Call, o: Options) -> Tensor:
+    """The kernels read a dense matrix of the arithmetic's type."""
+    return coords.to(call.real).contiguous() if o.source == codes.MATRIX else coords
 
 
-# Where to note the kernels that run, for _engine/shortcut.py.
-launches = contextvars.ContextVar[list[Launch] | None]("interpol.launches", default=None)
-
-
-def _arithmetic_matrix(o: Options, coords: Tensor, *others: Tensor | None) -> Tensor:
-    """The kernels read a matrix in the type of their arithmetic."""
-    return coords.to(real_dtype([o.dtype, *(t.dtype for t in (coords, *others) if t is not None)]))
+def _offsets(index: Tensor | None, call: Call, strides: Any) -> Tensor | None:
+    return None if index is None else locate_images(index, call.shapes, list(strides))
 
 
 def _flat_derivatives(values: Tensor, nu: int) -> Tensor:
@@ -65,31 +61,14 @@ class Compiled(abc.ABC):
         """Filters one axis. The table is on the CPU, and the target may be the source."""
 
     @abc.abstractmethod
-    def run_table(self, kernel: str, plan: tables.Table, *buffers: Tensor | None) -> None:
-        """Runs a Tables kernel on tensors given in the order of `TableBuffers` in table.h."""
-
-    @abc.abstractmethod
-    def run_product(self, mode: product.Mode, plan: product.Product, b: product.Buffers) -> None:
-        """Runs a kernel of the product form of Tables."""
+    def run_tables(self, plan: Tables, x: TableOperands, out: Tensor, o: TableOptions) -> None:
+        """Runs Tables on one level of a pyramid."""
 
     @abc.abstractmethod
     def run_suppress(
-        self, plan: overlap.Overlap, boxes: Tensor, classes: Tensor | None, keep: Tensor
+        self, plan: Overlap, boxes: Tensor, classes: Tensor | None, keep: Tensor
     ) -> None:
         """Clears the entries of `keep` whose boxes are suppressed."""
-
-    def product_apply(self, *operands: Any) -> Tensor:
-        return product.apply(self.run_product, *operands)
-
-    def product_dot(self, *operands: Any) -> Tensor:
-        return product.dot(self.run_product, *operands)
-
-    def product_argmax(self, *operands: Any) -> Tensor:
-        return product.maxima(self.run_product, product.Mode.MAXIMUM, *operands)
-
-    def product_greatest(self, *operands: Any) -> Tensor | None:
-        """What product_argmax points at, or -inf, if the back end finds that faster by itself."""
-        return None
 
     def suppress(self, *operands: Any) -> Tensor:
         return overlap.suppress(self.run_suppress, *operands)
@@ -97,65 +76,52 @@ class Compiled(abc.ABC):
     def prepare(self, target: Tensor) -> None:  # noqa: B027
         """Readies a fresh, contiguous tensor that torch is about to fill."""
 
-    def fuse(self, *operands: Any) -> Pass | None:
-        """One pass that equals table_apply along several axes, if the back end has a faster one."""
-        return None
+    def plan_tables(self, *args: Any) -> Launch:
+        return tables.plan(self.run_tables, TableOperands(*args[:-1]), args[-1])
 
-    def table_apply(self, *operands: Any) -> Tensor:
-        return tables.apply(self.run_table, *operands)
-
-    def table_dot(self, *operands: Any) -> Tensor:
-        return tables.dot(self.run_table, *operands)
-
-    def _launch(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
-        self.run(kernel, call, *buffers)
-        if (record := launches.get()) is not None:
-            record.append(self._repeatable(kernel, call, *buffers))
-
-    def _repeatable(self, kernel: str, call: Call, *buffers: Tensor | None) -> Launch:
-        image, coords, weight, offsets, values, *gradients = buffers
-        run, sums = self.run, call.plan is not None and call.plan.reduce
-        if weight is not None or offsets is not None or gradients or sums:
-            return Launch((), None, None)
-        if kernel == "scatter":
-            return Launch(
-                (values, coords), image, lambda v, x, out: run(kernel, call, out, x, None, None, v)
-            )
-        return Launch(
-            (image, coords), values, lambda v, x, out: run(kernel, call, v, x, None, None, out)
-        )
-
-    def _sample(
-        self,
-        kernel: str,
-        image: Tensor,
-        coords: Tensor,
-        weight: Tensor | None,
-        index: Tensor | None,
-        o: Options,
-    ) -> Tensor:
-        if o.source == codes.MATRIX:
-            coords = _arithmetic_matrix(o, coords, image, weight)
-        call = plan_call(o, image, coords, weight, index)
-        if call.plan is None:
-            return image.new_zeros(call.shapes.values, dtype=o.dtype)
-        if o.reduce:
-            out = image.new_zeros(call.shapes.values, dtype=call.real)
-        else:
-            out = image.new_empty(call.shapes.values, dtype=o.dtype)
-        offsets = None if index is None else locate_images(index, call.shapes, list(image.stride()))
-        self._launch(kernel, call, image, coords, weight, offsets, out)
-        return out.to(o.dtype) if o.reduce else out
-
-    def gather(
+    def plan_gather(
         self, image: Tensor, coords: Tensor, weight: Tensor | None, index: Tensor | None, o: Options
-    ) -> Tensor:
-        return self._sample("gather", image, coords, weight, index, o)
+    ) -> Launch:
+        # The kernels that sum, and those of a GPU, write only channels first.
+        direct = (
+            o._replace(channels_last=False)
+            if o.channels_last and (o.reduce or self.name == "cuda")
+            else o
+        )
+        call, device, run = plan_call(direct, image, coords, weight, index), image.device, self.run
+        shape, rank, strides = call.shapes.values, len(call.shapes.batch), image.stride()
+        layout = dense_strides(shape, direct.channels_last, rank)
+        dtype, clears = call.real if o.reduce else o.dtype, o.reduce or call.plan is None
+        kernel = "gather" if o.dtype.is_floating_point else "vote"
+
+        def launch(
+            image: Tensor, coords: Tensor, weight: Tensor | None = None, index: Tensor | None = None
+        ) -> Tensor:
+            out = torch.empty_strided(shape, layout, dtype=dtype, device=device)
+            if clears:
+                out.zero_()
+            if call.plan is not None:
+                run(
+                    kernel,
+                    call,
+                    image,
+                    _readable(coords, call, o),
+                    weight,
+                    _offsets(index, call, strides),
+                    out,
+                )
+            return (
+                laid_out(out.to(o.dtype), o.channels_last, rank)
+                if o.reduce or direct is not o
+                else out
+            )
+
+        return launch
 
     def vote(self, image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
-        return self._sample("vote", image, coords, None, index, o)
+        return self.gather(image, coords, None, index, o)
 
-    def scatter(
+    def plan_scatter(
         self,
         values: Tensor,
         coords: Tensor,
@@ -163,19 +129,32 @@ class Compiled(abc.ABC):
         index: Tensor | None,
         size: list[int],
         o: Options,
-    ) -> Tensor:
-        if o.source == codes.MATRIX:
-            coords = _arithmetic_matrix(o, coords, values, weight)
-        values = _flat_derivatives(values, o.nu)
-        call = plan_call(o, size, coords, weight, index, values)
-        if call.plan is None or 0 in size:
-            return values.new_zeros(size, dtype=o.dtype)
-        out = values.new_empty(size, dtype=call.real)
-        offsets = None
-        if index is not None:
-            offsets = locate_images(index, call.shapes, contiguous_strides(size))
-        self._launch("scatter", call, out, coords, weight, offsets, values)
-        return out if o.dtype == call.real else out.to(o.dtype)
+    ) -> Launch:
+        call = plan_call(o, size, coords, weight, index, _flat_derivatives(values, o.nu))
+
+        def launch(
+            values: Tensor,
+            coords: Tensor,
+            weight: Tensor | None = None,
+            index: Tensor | None = None,
+        ) -> Tensor:
+            if call.plan is None or 0 in size:
+                return values.new_zeros(size, dtype=o.dtype)
+            out = values.new_empty(size, dtype=call.real)
+            offsets, values = _offsets(index, call, out.stride()), _flat_derivatives(values, o.nu)
+            self.run("scatter", call, out, _readable(coords, call, o), weight, offsets, values)
+            return out if o.dtype == call.real else out.to(o.dtype)
+
+        return launch
+
+    def tables(self, *args: Any) -> Tensor:
+        return self.plan_tables(*args)(*args[:-1])
+
+    def gather(self, *args: Any) -> Tensor:
+        return self.plan_gather(*args)(*args[:-1])
+
+    def scatter(self, *args: Any) -> Tensor:
+        return self.plan_scatter(*args)(*args[:-2])
 
     def contract(
         self,
@@ -187,21 +166,18 @@ class Compiled(abc.ABC):
         wanted: list[bool],
         o: Options,
     ) -> tuple[Tensor, Tensor]:
-        given = coords.dtype
-        if o.source == codes.MATRIX:
-            coords = _arithmetic_matrix(o, coords, image, values, weight)
         values = _flat_derivatives(values, o.nu)
         call = plan_call(o, image, coords, weight, index, values)
+        given, coords = coords.dtype, _readable(coords, call, o)
         shapes = gradient_shapes(o, call.shapes, wanted)
         like = coords, coords if weight is None else weight
         outs = [t.new_empty(shape) for t, shape in zip(like, shapes, strict=True)]
         if call.plan is None or not any(wanted):
             outs = [out.zero_() for out in outs]
         else:
-            strides = list(image.stride())
-            offsets = None if index is None else locate_images(index, call.shapes, strides)
+            offsets = _offsets(index, call, image.stride())
             targets = (out if want else None for out, want in zip(outs, wanted, strict=True))
-            self._launch("contract", call, image, coords, weight, offsets, values, *targets)
+            self.run("contract", call, image, coords, weight, offsets, values, *targets)
         return outs[0].to(given), outs[1].to(given if weight is None else weight.dtype)
 
     def prefilter(self, source: Tensor, o: FilterOptions) -> Tensor:

@@ -1,29 +1,47 @@
-"""The native CPU back end: loads a build of cuda/host with ctypes."""
+"""The native CPU back end: loads a build of cpu/ with ctypes."""
 
+import contextlib
 import ctypes
 import functools
 import os
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import interpol
+from interpol._backends import tables
 from interpol._backends.compiled import Compiled, UnavailableError
-from interpol._backends.filters import Filter
-from interpol._backends.fused import Fused, Pass, plan_pass
-from interpol._backends.options import Options
-from interpol._backends.overlap import Overlap
-from interpol._backends.plan import Call, Plan, plan_call
-from interpol._backends.product import Buffers, Mode, Product, maxima
-from interpol._backends.tables import Table
+from interpol._backends.points import Call
+from interpol._backends.structs import MAX_DIMS, Filter, Overlap, Plan, Tables, fields, layout_of
+from interpol._core import codes
+from interpol._core.boxes import TOO_MANY_TAPS
+from interpol._core.tables import TableOperands, TableOptions
+
+
+class TableBuffers(ctypes.Structure):
+    _fields_ = fields(ctypes.c_void_p, "source values gradient index level start step") + fields(
+        ctypes.c_void_p * MAX_DIMS, "taps weights"
+    )
+
 
 # How many arguments each kernel takes.
 _POINTERS = {"gather": 6, "scatter": 6, "vote": 6, "contract": 8, "prefilter": 4, "prepare": 2}
-_POINTERS |= {"table_apply": 6, "table_dot": 6, "fused": 3, "product": 3, "suppress": 4}
-_STRUCTS = Plan, Filter, Table, Product, Overlap, Fused
+_POINTERS |= {"tables": 2, "suppress": 4}
+_STRUCTS = Plan, Filter, Overlap, Tables, TableBuffers
+_NO_MEMORY, _BAD_OPERAND = 1, 2  # Status in cpu/runtime/runtime.h
 _MEND = "reinstall interpol-engine where a C++17 compiler (GCC or Clang) is on the PATH"
+
+
+def _differing_fields(library: ctypes.CDLL) -> list[str]:
+    """The fields that lie elsewhere in the library's structs than in ours."""
+    if not hasattr(library, "interpol_layouts"):
+        return ["interface"]
+    library.interpol_layouts.restype = ctypes.c_char_p
+    lines = map(str.split, library.interpol_layouts().decode().splitlines())
+    theirs = {(name, (int(offset), int(size))) for name, offset, size in lines}
+    ours = {field for struct in _STRUCTS for field in layout_of(struct).items()}
+    return sorted(name for name, _ in ours ^ theirs)
 
 
 def _open(isa: str) -> ctypes.CDLL:
@@ -37,27 +55,49 @@ def _open(isa: str) -> ctypes.CDLL:
             library = ctypes.CDLL(str(path))
         except OSError as error:
             raise UnavailableError(f"{path} does not load ({error}); {_MEND}") from error
-        if library.interpol_struct_bytes() != sum(map(ctypes.sizeof, _STRUCTS)):
-            raise UnavailableError(f"{path} was built from other sources; {_MEND}")
+        if differing := _differing_fields(library):
+            raise UnavailableError(
+                f"{path} was built from other sources, with another {differing[0]}; {_MEND}"
+            )
         return library
     raise UnavailableError(f"the {isa} library was not built; {_MEND}")
 
 
-def _torch_threads() -> tuple[ctypes.c_void_p, ...] | None:
-    """The thread pool in torch's stable C interface."""
+@functools.cache
+def _torch_library() -> ctypes.CDLL | None:
     for name in ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll"):
-        try:
-            library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name))
-            functions = library.torch_parallel_for, library.torch_get_num_threads
-        except (OSError, AttributeError):
-            continue
-        return tuple(ctypes.cast(function, ctypes.c_void_p) for function in functions)
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name))
     return None
 
 
-def _check_status(status: int) -> None:
-    if status:
+def _torch_threads() -> list[ctypes.c_void_p]:
+    """The thread pool in torch's stable C interface, if it is there."""
+    found = [
+        getattr(_torch_library(), name, None)
+        for name in ("torch_parallel_for", "torch_get_num_threads")
+    ]
+    return [ctypes.cast(function, ctypes.c_void_p) for function in found if function and all(found)]
+
+
+def _end_threads() -> None:
+    """GNU OpenMP hangs in a forked child if it had threads in the parent. It starts them anew."""
+    if pause := getattr(_torch_library(), "omp_pause_resource_all", None):
+        pause(1)  # omp_pause_soft
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_end_threads)
+
+
+def _check_status(status: int) -> int:
+    if status == _NO_MEMORY:
         raise MemoryError("interpol: no memory is left for the kernel's working buffers")
+    return status
+
+
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
 
 
 class Native(Compiled):
@@ -77,39 +117,33 @@ class Native(Compiled):
     def run(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
         self._kernels[kernel](call.address, *[t if t is None else t.data_ptr() for t in buffers])
 
-    def gather_into(
-        self, out: Tensor, image: Tensor, coords: Tensor, weight: Tensor | None, o: Options
-    ) -> None:
-        """A gather with no sum or matrix, into a dense tensor whose axes lie in any order."""
-        call = plan_call(o, image, coords, weight, None, out)
-        if call.plan is not None:
-            self.run("gather", call, image, coords, weight, None, out)
-
     def prepare(self, target: Tensor) -> None:
         self._kernels["prepare"](target.data_ptr(), target.nbytes)
-
-    def fuse(self, *operands: Any) -> Pass | None:
-        return plan_pass(self._kernels["fused"], *operands)
-
-    def product_greatest(self, *operands: Any) -> Tensor:
-        return maxima(self.run_product, Mode.GREATEST, *operands)
 
     def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
         pointers = table.data_ptr(), source.data_ptr(), target.data_ptr()
         self._kernels["prefilter"](ctypes.addressof(plan), *pointers)
 
-    def run_table(self, kernel: str, plan: Table, *buffers: Tensor | None) -> None:
-        pointers = [t if t is None else t.data_ptr() for t in buffers]
-        self._kernels[kernel](ctypes.addressof(plan), *pointers)
-
-    def run_product(self, mode: Mode, plan: Product, b: Buffers) -> None:
-        pointers = (ctypes.c_void_p * len(b))(*[t if t is None else t.data_ptr() for t in b])
-        self._kernels["product"](ctypes.addressof(plan), pointers, int(mode))
+    def run_tables(self, plan: Tables, x: TableOperands, out: Tensor, o: TableOptions) -> None:
+        source = out if o.result == codes.SOURCE else x.sources[plan.level]
+        values = out if x.values is None else x.values
+        buffers = TableBuffers(
+            *map(_address, (source, values, out, x.image_index, x.level, *x.boxes))
+        )
+        if x.taps:
+            buffers.taps = tuple(map(_address, x.taps))
+            buffers.weights = tuple(map(_address, x.weights))
+        if (
+            self._kernels["tables"](ctypes.addressof(plan), ctypes.addressof(buffers))
+            == _BAD_OPERAND
+        ):
+            tables.check_values(x, o)
+            raise ValueError(TOO_MANY_TAPS)
 
     def run_suppress(
         self, plan: Overlap, boxes: Tensor, classes: Tensor | None, keep: Tensor
     ) -> None:
-        pointers = [t if t is None else t.data_ptr() for t in (boxes, classes, keep)]
+        pointers = map(_address, (boxes, classes, keep))
         self._kernels["suppress"](ctypes.addressof(plan), *pointers)
 
 

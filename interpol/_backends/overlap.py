@@ -1,39 +1,15 @@
-"""The options of non-maximum suppression, and the form in which every back end takes its boxes."""
+"""The form in which every back end takes the boxes of non-maximum suppression."""
 
-import ctypes
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from interpol._backends.options import real_dtype
-from interpol._backends.plan import TYPES, fields
-
-
-class OverlapOptions(NamedTuple):
-    """The trailing arguments of the suppress op. Stored models hold them, so only append."""
-
-    dtype: torch.dtype  # of the result: int64
-    threshold: float
-
-
-class Overlap(ctypes.Structure):
-    """As in cuda/common/overlap.h."""
-
-    _fields_ = fields(ctypes.c_int64, "count ndim rotated real") + fields(
-        ctypes.c_double, "threshold"
-    )
-
-
-def check_shapes(boxes: Tensor, scores: Tensor, classes: Tensor | None) -> None:
-    """A box is 4 or 6 corner coordinates, or (cx, cy, w, h, degrees)."""
-    if boxes.dim() != 2 or boxes.shape[1] not in (4, 5, 6):
-        raise ValueError(f"boxes must be (N, 4), (N, 5) or (N, 6), got shape {list(boxes.shape)}")
-    for name, each in ("scores", scores), ("classes", classes):
-        if each is not None and each.shape != boxes.shape[:1]:
-            raise ValueError(f"expected {len(boxes)} {name}, got shape {list(each.shape)}")
+from interpol._backends.structs import TYPES, Overlap
+from interpol._core.options import OverlapOptions, check_boxes
+from interpol._core.types import real_dtype
 
 
 def described(boxes: Tensor) -> Tensor:
@@ -72,7 +48,7 @@ def by_score(
     o: OverlapOptions,
 ) -> Tensor:
     """The op's result. `keeps(rows, classes, ndim, threshold)` sees at least one box, in order."""
-    check_shapes(boxes, scores, classes)
+    check_boxes(boxes, scores, classes)
     order = scores.sort(stable=True, descending=True).indices
     if not len(order):
         return order

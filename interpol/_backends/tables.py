@@ -1,125 +1,246 @@
-"""The options and shapes of the Tables primitive, and how the compiled kernels are given it."""
+"""Plans a Tables call for the compiled kernels, and holds what they share with the twin."""
 
-import ctypes
+import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from interpol._backends.options import broadcast, real_dtype
-from interpol._backends.plan import TYPES, fields
+from interpol._backends.structs import MAX_DIMS, TYPES, TableAxis, Tables, TooManyAxesError, window
+from interpol._core import codes
+from interpol._core.boxes import lattice_of
+from interpol._core.recent import Recent
+from interpol._core.tables import (
+    TableOperands,
+    TableOptions,
+    first_of,
+    is_separable,
+    result_shape,
+    source_shapes,
+)
+from interpol._core.types import dense_strides, laid_out, narrowed, real_dtype
 
-STORAGE = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.uint8)
-
-
-class TableOptions(NamedTuple):
-    """The trailing arguments of the Tables ops. Stored models hold them, so only append."""
-
-    dtype: torch.dtype  # of the result
-    dim: int  # negative, so that it survives a new batch axis
-    size: list[int]  # empty, or for the adjoint the length of the axis that the table indexes
-
-
-class Table(ctypes.Structure):
-    """As in cuda/common/table.h."""
-
-    _fields_ = (
-        fields(ctypes.c_int64, "items outer size inner rows entries")
-        + fields(ctypes.c_int, "source_type target_type")
-        + fields(ctypes.c_int64, "real")
-    )
+# A float32 sum of more terms than this, in order, can lose its fifth digit.
+LONG_SUM = 256
+_INDICES = torch.int64, torch.float32, torch.float64
 
 
-class TableShapes(NamedTuple):
-    batch: list[int]  # the leading axes that tables have too, broadcast
-    source: list[int]  # with the broadcast batch
-    target: list[int]
-    table: list[int]
+def check_values(x: TableOperands, o: TableOptions) -> None:
+    """Raises for an index that is out of range. It reads the tensors, so it is for the CPU."""
+    size = source_shapes(x, o)[0]
+    levels = len(x.sources) or math.inf
+    for name, index, count in ("image index", x.image_index, size[0]), ("level", x.level, levels):
+        for row in [] if index is None else ((index <= -1) | (index >= count)).nonzero()[:1, 0]:
+            valid = f"must be 0 to {count - 1}" if count else "finds an empty batch"
+            raise IndexError(f"the {name} in row {int(row)} {valid}, got {index[row]:g}")  # type: ignore[index]
+    for taps, n in zip(x.taps, size[2:], strict=False):
+        for wrong in taps[(taps < -1) | (taps >= n)][:1]:
+            raise IndexError(
+                f"a table's index must be 0 to {n - 1}, or -1 for no tap, got {int(wrong)}"
+            )
 
 
-def table_shapes(o: TableOptions, source: Sequence[int], *tables: Sequence[int]) -> TableShapes:
-    """Checks the shapes: source (*batch, ..., n, ...), and index and weight (*batch, m, taps)."""
-    source, rank, tail = list(source), len(tables[0]) - 2, list(tables[0][-2:])
-    if rank < 0 or any(len(t) != rank + 2 or list(t[-2:]) != tail for t in tables):
-        raise ValueError(f"index and weight must both be (..., m, taps), got shapes {tables}")
-    if not rank - len(source) <= o.dim < 0:
-        raise ValueError(f"axis {o.dim} of shape {source} does not follow {rank} batch axes")
-    if o.size and (source[o.dim] != tail[0] or o.size[0] < 0):
-        raise ValueError(f"a table of {tail[0]} rows has no adjoint from {source} to size {o.size}")
-    batch = source[:rank]
-    for table in tables:
-        batch = broadcast(batch, list(table[:rank]))
-    target = batch + source[rank:]
-    target[o.dim] = o.size[0] if o.size else tail[0]
-    return TableShapes(batch, batch + source[rank:], target, batch + tail)
+def sum_dtype(x: TableOperands, o: TableOptions, every_sum: bool = False) -> torch.dtype:
+    """The type of the arithmetic: float64 also for an adjoint that adds many terms to a sample.
+
+    The kernels keep their other long sums accurate by themselves. The twin asks for `every_sum`.
+    """
+    floats = [t for t in (*x.sources, x.values, *x.weights) if t is not None]
+    counts = [t.shape[2] for t in x.taps] if every_sum else []
+    if o.result == codes.SOURCE and x.values is not None and isinstance(x.values.numel(), int):
+        counts += [m // max(n, 1) for m, n in zip(o.shape, o.size[2:], strict=True)]
+        counts.append(0 if is_separable(x, o) else x.values.numel() // max(math.prod(o.size), 1))
+    is_long = max(counts, default=0) > LONG_SUM and not (every_sum and floats[0].is_mps)
+    return torch.float64 if is_long else real_dtype([o.dtype, *(t.dtype for t in floats)])
 
 
-def dot_shapes(o: TableOptions, source: Tensor, target: Tensor, index: Tensor) -> TableShapes:
-    rank = max(index.dim() - 2, 0)
-    s = table_shapes(o, source.shape, index.shape, [*target.shape[:rank], *index.shape[-2:]])
-    if list(target.shape[rank:]) != s.target[rank:]:
-        raise ValueError(f"expected a cotangent of shape {s.target}, got {list(target.shape)}")
-    return s
+def axis_by_axis(
+    along: Callable[[Tensor, int, torch.dtype], Tensor],
+    operand: Tensor,
+    shape: list[int],
+    o: TableOptions,
+    real: torch.dtype,
+) -> Tensor:
+    """Takes each axis to its size in `shape`, by along((N, outer, length, inner), axis, dtype)."""
+    axes = list(range(len(o.shape)))[::-1]
+    if not o.fixed_point and all(isinstance(n, int) for n in (*shape, *operand.shape)):
+        axes.sort(key=lambda d: shape[2 + d] / operand.shape[2 + d])  # Shrinking first saves work.
+    for d in axes:
+        size = list(operand.shape)
+        lines = operand.reshape(
+            size[0], math.prod(size[1 : 2 + d]), size[2 + d], math.prod(size[3 + d :])
+        )
+        size[2 + d] = shape[2 + d]
+        operand = along(lines, d, o.dtype if o.fixed_point or d == axes[-1] else real).reshape(size)
+    return operand
 
 
-_Run = Callable[[str, Table, Tensor, Tensor, Tensor, Tensor, Tensor | None], None]
+class _Route(NamedTuple):
+    """What a call's operands are converted to, and its structs. None keeps a layout as it is."""
+
+    plans: list[Tables]  # one for each level; none if there is nothing to compute
+    real: torch.dtype
+    operand: torch.dtype  # of the sources and the values
+    source_last: list[bool | None]
+    values_last: bool
+    shape: list[int]  # of what the kernels write
+    strides: list[int]
+    dtype: torch.dtype
+    reshapes: list[int] | None  # the result's shape, if what they write is not yet the result
 
 
-def _dense(tensor: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
-    if tensor.dtype == dtype and tensor.is_contiguous() and list(tensor.shape) == shape:
-        return tensor
-    return tensor.new_empty(shape, dtype=dtype).copy_(tensor)
+_routes = Recent()
 
 
-def _plan(s: TableShapes, o: TableOptions, items: int, source: Tensor, target: Tensor) -> Table:
-    outer, inner = math.prod(s.source[: o.dim]) // items, math.prod(s.source[o.dim :][1:])
-    sizes = items, outer, s.source[o.dim], inner, s.target[o.dim], s.table[-2] * s.table[-1]
-    real = real_dtype([source.dtype, target.dtype])
-    return Table(*sizes, TYPES[source.dtype], TYPES[target.dtype], TYPES[real])
+def _described(operand: Any) -> Any:
+    """What planning reads of a tensor or of a list of them, as a key."""
+    if isinstance(operand, (list, tuple)):
+        return tuple([(t.shape, t.stride(), t.dtype) for t in operand])
+    return None if operand is None else (operand.shape, operand.stride(), operand.dtype)
 
 
-def _transposed(index: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The entries sorted by the sample that they name, and where each sample's entries start."""
-    samples, order = index.flatten(-2).sort(stable=True)
-    limits = torch.arange(size + 1, device=index.device).repeat(*index.shape[:-2], 1)
-    start = torch.searchsorted(samples, limits)
-    return order // index.shape[-1], weight.flatten(-2).gather(-1, order), start
+def _is_last(t: Tensor) -> bool | None:
+    """Whether the channels lie last, or else first. None if neither has dense lines."""
+    shape, strides = t.shape, t.stride()
+    if shape[1] > 1 and strides[1] == 1 and strides[-1] == shape[1]:
+        return True
+    return False if strides[-1] == 1 or shape[-1] == 1 else None
 
 
-def apply(run: _Run, source: Tensor, index: Tensor, weight: Tensor, o: TableOptions) -> Tensor:
-    s = table_shapes(o, source.shape, index.shape, weight.shape)
-    if 0 in s.target or 0 in s.source or 0 in s.table:
-        return source.new_zeros(s.target, dtype=o.dtype)
-    real = real_dtype([source.dtype, weight.dtype, o.dtype])
+def _route(x: TableOperands, o: TableOptions) -> _Route:
+    shape, sizes, real = result_shape(x, o), source_shapes(x, o), sum_dtype(x, o)
+    separable, operand = is_separable(x, o), first_of(x)
+    rows, ndim = sizes[0][0] if x.image_index is None else x.image_index.shape[0], len(o.shape)
+    values = [rows, sizes[0][1] // (math.prod(o.shape) if o.grouped else 1), *o.shape]
+    if ndim > (MAX_DIMS if separable else 3) or (
+        not separable and max(math.prod(s[2:]) for s in sizes) >> 31
+    ):
+        raise TooManyAxesError
     # The kernels convert only around float32, and between two narrow types only if they are one.
-    stored, result = (real, real) if real == torch.float64 else (source.dtype, o.dtype)
-    result = result if stored in (real, result) else real
-    shared = index.numel() == weight.numel() == s.table[-2] * s.table[-1]
-    shape = list(index.shape) if shared else s.table
-    index, weight, start = _dense(index, shape, torch.int64), _dense(weight, shape, real), None
-    if o.size:
-        index, weight, start = _transposed(index, weight, o.size[0])
-    source, target = _dense(source, s.source, stored), source.new_empty(s.target, dtype=result)
-    plan = _plan(s, o, 1 if shared else math.prod(s.batch), source, target)
-    run("table_apply", plan, source, target, index, weight, start)
-    return target if result == o.dtype else narrowed(target, o.dtype)
+    narrow = real == torch.float32 and o.result != codes.WEIGHTS
+    stored = operand.dtype if narrow and (separable or operand.dtype != torch.uint8) else real
+    written = o.dtype if stored in (real, o.dtype) and narrow else real
+    if o.result == codes.PLACES or (
+        not separable and (o.result == codes.SOURCE or written == torch.uint8)
+    ):
+        written = o.dtype if o.result == codes.PLACES else real
+    # Whole images keep one layout through their passes: the result's, unless the operand is larger.
+    last = _is_last(operand) if operand.numel() > math.prod(shape) else o.channels_last
+    last = separable and o.result != codes.WEIGHTS and bool(last) and shape[1] > 1
+    tables = max(t.shape[0] if len(t.shape) > 1 else 1 for t in (*x.taps, *x.weights, *x.boxes))
+    out = shape if o.result != codes.WEIGHTS else [tables if separable else rows, *shape[1:]]
+    copied = [m.dtype != stored or (separable and _is_last(m) != last) for m in x.sources]
+    reshapes = out != shape or written != o.dtype or last != o.channels_last
+    route = _Route(
+        plans=[],
+        real=real,
+        operand=stored,
+        source_last=[last if copy else None for copy in copied],
+        values_last=last,
+        shape=out,
+        strides=dense_strides(out, last),
+        dtype=written,
+        reshapes=shape if reshapes else None,
+    )
+    nothing_to_read = any(min(size[2:]) <= o.trim for size in sizes)
+    if nothing_to_read or 0 in (*out, *values, *(t.shape[2] for t in x.taps)):
+        return route
+    index = x.image_index
+    for level, size in enumerate(sizes):
+        own = x.sources and not copied[level]
+        strides = x.sources[level].stride() if own else dense_strides(size, last)
+        plan = _plan(x, o, size, strides, values, dense_strides(values, last))
+        plan.tables, plan.channels_last, plan.real = tables, last, TYPES[real]
+        plan.level, plan.levels = (level, len(sizes)) if x.sources else (o.which, 1 << 62)
+        plan.index_stride, plan.index_type = 1, TYPES[torch.int64]
+        if index is not None and index.dtype in _INDICES:
+            plan.index_stride, plan.index_type = index.stride(0), TYPES[index.dtype]
+        types = (written, stored) if o.result == codes.SOURCE else (stored, written)
+        plan.source_type, plan.values_type = (TYPES[dtype] for dtype in types)
+        route.plans.append(plan)
+    return route
 
 
-def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """As the kernels store: uint8 is rounded half up, and clamped."""
-    if dtype == torch.uint8:
-        values = (values + 0.5).nan_to_num(0.0).clamp(0, 255).floor()
-    return values.to(dtype)
+def _plan(
+    x: TableOperands,
+    o: TableOptions,
+    size: list[int],
+    strides: Any,
+    values: list[int],
+    steps: list[int],
+) -> Tables:
+    ndim, bins = len(o.shape), math.prod(o.shape)
+    plan = Tables(rows=values[0], images=size[0], channels=values[1], ndim=ndim, bins=bins)
+    plan.pixels = math.prod(size[2:])
+    plan.image_stride = strides[0]
+    plan.values_channel_stride = steps[1]
+    plan.channel_stride, plan.bin_stride = (
+        (strides[1] * bins, strides[1]) if o.grouped else (strides[1], 0)
+    )
+    plan.result = o.result
+    plan.weights_axis = o.which
+    plan.filter = o.filter
+    plan.samples = o.samples
+    plan.fold = o.fold
+    plan.round_up = o.round_up
+    plan.fixed_point = o.fixed_point
+    plan.lost = o.lost
+    if x.boxes:
+        by_row = (
+            (t.stride(0) if t.dim() > 1 and t.shape[0] > 1 else 0, t.stride(-1)) for t in x.boxes
+        )
+        plan.start_stride, plan.step_stride = by_row
+        plan.geometry_type = TYPES[x.boxes[0].dtype]
+    for d, (n, m) in enumerate(zip(size[2:], o.shape, strict=True)):
+        axis: TableAxis = plan.axis[d]
+        axis.size = n
+        axis.stride = strides[2 + d]
+        axis.outputs = m
+        axis.values_stride = steps[2 + d]
+        if x.taps:
+            axis.taps = x.taps[d].shape[2]
+            continue
+        axis.readable, axis.order, axis.bound = n - o.trim, o.order[d], o.bound[d]
+        axis.phase, axis.per = lattice_of(o.anchor[d], m, o.per[d])  # type: ignore[arg-type]
+        axis.low, axis.high = window(n - o.trim, o.margin, True, x.boxes[0].dtype)
+    return plan
 
 
-def dot(run: _Run, source: Tensor, target: Tensor, index: Tensor, o: TableOptions) -> Tensor:
-    s = dot_shapes(o, source, target, index)
-    if 0 in s.target or 0 in s.source or 0 in s.table:
-        return source.new_zeros(s.table, dtype=o.dtype)
-    real = real_dtype([source.dtype, target.dtype, o.dtype])
-    source, target = _dense(source, s.source, real), _dense(target, s.target, real)
-    plan, out = _plan(s, o, math.prod(s.batch), source, target), source.new_empty(s.table)
-    run("table_dot", plan, source, target, _dense(index, s.table, torch.int64), out, None)
-    return out.to(o.dtype)
+def _launch(run: Callable[..., None], route: _Route, o: TableOptions, *operands: Any) -> Tensor:
+    sources, values, index, level, taps, weights, boxes = operands
+    like = sources[0] if sources else values
+    out = torch.empty_strided(route.shape, route.strides, dtype=route.dtype, device=like.device)
+    if not route.plans:
+        if like.is_cpu:
+            check_values(TableOperands(*operands), o)
+        out.zero_()
+    if route.source_last.count(None) < len(sources):
+        pairs = zip(sources, route.source_last, strict=True)
+        sources = [t if last is None else laid_out(t.to(route.operand), last) for t, last in pairs]
+    if values is not None:
+        values = laid_out(values.to(route.operand), route.values_last)
+    if index is not None and index.dtype not in _INDICES:
+        index = index.long().contiguous()
+    if taps and route.plans:
+        rows = route.plans[0].tables
+        taps = [t.expand(rows, -1, -1).long().contiguous() for t in taps]
+        weights = [t.expand(rows, -1, -1).to(route.real).contiguous() for t in weights]
+    level = level if level is None else level.long().contiguous()
+    x = TableOperands(sources, values, index, level, taps, weights, boxes)
+    for plan in route.plans:
+        run(plan, x, out, o)
+    if route.reshapes is None:
+        return out
+    out = narrowed(out.sum_to_size(route.reshapes), o.dtype)
+    strides = dense_strides(route.reshapes, o.channels_last)
+    return out.new_empty_strided(out.shape, strides).copy_(out)
+
+
+def plan(run: Callable[..., None], x: TableOperands, o: TableOptions) -> Callable[..., Tensor]:
+    """A launch, which calls run(struct, operands, result, options) for each level."""
+    key = (*o[:2], *map(tuple, o[2:8]), *o[8:], *map(_described, x))
+    if (route := _routes.get(key)) is None:
+        route = _routes.keep(key, _route(x, o))
+    return functools.partial(_launch, run, route, o)

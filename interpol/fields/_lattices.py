@@ -3,21 +3,11 @@
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options, real_dtype
-from interpol._engine import anchors, separable
-from interpol._engine.arguments import PerAxis, check_shape, per_axis
+from interpol._core import anchors
+from interpol._core.arguments import Anchor, Factor, PerAxis, Shape, check_shape, per_axis
 from interpol.fields._maps import as_channels, field_shape
+from interpol.primitives.boxes import sample_boxes
 from interpol.resize import resize as resize_image
-
-
-def _control_table(
-    device: torch.device, rows: int, controls: int, order: int, dtype: torch.dtype
-) -> separable.Table:
-    x = torch.arange(rows, dtype=torch.float64, device=device)
-    x = x * ((controls - order) / max(rows - 1, 1)) + (order - 1) / 2
-    options = Options(dtype, [order], [codes.REPLICATE], [])
-    return separable.spline_table(x, controls, 0, options).table
 
 
 def from_bspline(control: Tensor, shape: list[int], interpolation: PerAxis = "cubic") -> Tensor:
@@ -30,25 +20,29 @@ def from_bspline(control: Tensor, shape: list[int], interpolation: PerAxis = "cu
     tensor([1.0000, 1.5000, 2.0000])
     """
     sizes = field_shape("from_bspline", "control", control)
-    ndim, real = len(sizes), real_dtype([control.dtype])
+    ndim = len(sizes)
     shape = check_shape("from_bspline", shape, ndim, 1)
     orders = per_axis("interpolation", interpolation, ndim)
     if any(n <= order for n, order in zip(sizes, orders, strict=True)):
         raise ValueError(
             f"from_bspline: control needs more points than the order, {orders}, got {sizes}"
         )
-    tables = [
-        separable.remembered(_control_table, control.device, rows, n, order, real)
-        for rows, n, order in zip(shape, sizes, orders, strict=True)
-    ]
-    return separable.apply_axes(control, tables, list(range(-ndim - 1, -1)), [], control.dtype)
+    start = anchors.numbers([(order - 1) / 2 for order in orders], torch.float64, control)
+    span = anchors.numbers(
+        [n - order for n, order in zip(sizes, orders, strict=True)], torch.float64, control
+    )
+    maps = as_channels(control.reshape(-1, *sizes, ndim))
+    dense = sample_boxes(
+        maps, start, span, shape, orders, "replicate", anchor="centres", per=0, channels_last=True
+    )
+    return dense.movedim(1, -1).reshape(*control.shape[: -ndim - 1], *shape, ndim)
 
 
 def resize(
     displacement: Tensor,
-    factor: anchors.Factor = None,
-    shape: anchors.Shape = None,
-    anchor: anchors.Anchor = "c",
+    factor: Factor = None,
+    shape: Shape = None,
+    anchor: Anchor = "c",
     interpolation: PerAxis = 1,
     antialias: bool = False,
 ) -> Tensor:
@@ -65,12 +59,5 @@ def resize(
     if len(axes) != ndim:
         raise ValueError(f"resize: the field has {ndim} spatial axes, got {len(axes)} sizes")
     resized = resize_image(channels, factor, shape, listed, interpolation, antialias=antialias)
-    scale = resized.new_tensor([voxel_ratio(axis) for axis in axes])
-    return resized.movedim(-ndim - 1, -1).contiguous() * scale
-
-
-def voxel_ratio(axis: anchors.Lattice) -> float:
-    """New voxels to an old one."""
-    if axis.anchor == "c" and min(axis.points, axis.size) > 1:
-        return (axis.points - 1) / (axis.size - 1)
-    return axis.factor if axis.anchor in "fl" and axis.factor else axis.points / axis.size
+    components = zip(resized.unbind(-ndim - 1), axes, strict=True)
+    return torch.stack([part / anchors.stretch_of(axis) for part, axis in components], -1)

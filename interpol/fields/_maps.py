@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from interpol._custom import sample
-from interpol._engine.arguments import check_tensor
+from interpol._core.arguments import check_tensor
 from interpol._warping import warp
+from interpol.primitives.points import sample
 
 
 def field_shape(name: str, argument: str, field: Tensor) -> list[int]:

@@ -5,13 +5,12 @@ from typing import Union
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options, real_dtype
-from interpol._engine import sampling, shortcut
-from interpol._engine.arguments import check_shape, check_tensor, per_axis, result_dtype
-from interpol._engine.grids import apply_matrix
-from interpol._engine.ragged import ragged
-from interpol._engine.separable import size_tensor
+from interpol._core import codes
+from interpol._core.arguments import check_shape, check_tensor, per_axis
+from interpol._core.grids import apply_matrix
+from interpol._core.types import narrowed, real_dtype, size_tensor
+from interpol._dispatch.ragged import ragged
+from interpol.primitives.points import grid_dims, sample
 
 Mode = Union[str, int]  # noqa: UP007
 
@@ -30,43 +29,20 @@ def _order_of(mode: Mode) -> int:
     )
 
 
-def _padding(padding_mode: str, order: int, corners: bool) -> tuple[int, int]:
+def _padding(padding_mode: str, order: int, corners: bool) -> tuple[str, str]:
     """The bound and the fold. Up to order 1, torch pads the coordinate and not the taps."""
     if padding_mode == "zeros" or padding_mode == "circular":
-        return codes.ZERO if padding_mode == "zeros" else codes.DFT, codes.NO_FOLD
+        return padding_mode, "none"
     if padding_mode == "border":
-        bound, fold = codes.REPLICATE, codes.CLAMP
+        bound, fold = "replicate", "clamp"
     elif padding_mode == "reflection":
-        bound, fold = (codes.DCT1, codes.MIRROR) if corners else (codes.DCT2, codes.REFLECT)
+        bound, fold = ("dct1", "mirror") if corners else ("dct2", "reflect")
     else:
         raise ValueError(
             "grid_sample: padding_mode must be 'zeros', 'border', 'reflection' or 'circular', "
             f"got '{padding_mode}'"
         )
-    return (codes.ZERO, fold) if order <= 1 else (bound, codes.NO_FOLD)
-
-
-def _grid_sample(
-    input: Tensor, grid: Tensor, mode: Mode, padding_mode: str, corners: bool
-) -> Tensor:
-    ndim, order = sampling.grid_dims("grid_sample", input, "grid", grid), _order_of(mode)
-    if input.dim() != ndim + 2 or grid.dim() != ndim + 2:
-        raise ValueError(
-            "grid_sample: input must be (N, C, *in) and grid (N, *out, D), with D spatial axes "
-            f"each, got shapes {list(input.shape)} and {list(grid.shape)}"
-        )
-    bound, fold = _padding(padding_mode, order, corners)
-    image, coords = sampling.align("grid_sample", input, ndim, grid, ndim + 1)
-    part = sampling.real_part(input)
-    o = Options(
-        result_dtype(part, grid) if part.is_floating_point() else part.dtype,
-        [order] * ndim,
-        [bound] * ndim,
-        torch.jit.annotate(list[int], []),
-        units=codes.CENTRES if corners else codes.EDGES,
-        fold=fold,
-    )
-    return sampling.pull("grid_sample", image, coords, None, None, o, order != codes.KEYS)
+    return ("zero", fold) if order <= 1 else (bound, "none")
 
 
 @ragged(input="batch", grid="batch")
@@ -81,13 +57,36 @@ def grid_sample(
 
     ``"bicubic"`` is torch's Keys kernel, in any dimension. Beyond torch, ``mode`` may be an
     integer from 0 to 7, for the spline of that order through the samples, and ``padding_mode``
-    may be ``"circular"``.
+    may be ``"circular"``. uint8 is an intensity, rounded and clamped; other integers are labels.
     """
-    options = mode, padding_mode, False if align_corners is None else bool(align_corners)
-    if torch.jit.is_scripting():
-        return _grid_sample(input, grid, *options)
-    else:
-        return shortcut.call(_grid_sample, input, grid, options)
+    ndim, order = grid_dims("grid_sample", input, "grid", grid), _order_of(mode)
+    if input.dim() != ndim + 2 or grid.dim() != ndim + 2:
+        raise ValueError(
+            "grid_sample: input must be (N, C, *in) and grid (N, *out, D), with D spatial axes "
+            f"each, got shapes {list(input.shape)} and {list(grid.shape)}"
+        )
+    corners = False if align_corners is None else bool(align_corners)
+    bound, fold = _padding(padding_mode, order, corners)
+    blends_bytes = input.dtype == torch.uint8 and order > 0
+    dtype: torch.dtype | None = None
+    if blends_bytes:
+        dtype = real_dtype([grid.dtype])
+    elif grid.dtype == torch.float64 and input.dtype == torch.float32:
+        dtype = torch.float64
+    units = "centres" if corners else "edges"
+    out = sample(
+        input,
+        grid,
+        order,
+        bound,
+        extrapolate=True,
+        prefilter=True,
+        point_axes=ndim,
+        units=units,
+        fold=fold,
+        dtype=dtype,
+    )
+    return narrowed(out, torch.uint8) if blends_bytes else out
 
 
 def affine_grid(theta: Tensor, size: list[int], align_corners: bool | None = None) -> Tensor:

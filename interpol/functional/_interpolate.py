@@ -1,22 +1,19 @@
-"""interpolate: torch's rules for sizes and modes, over Tables."""
+"""interpolate: torch's rules for sizes and modes, as one box of `sample_boxes`."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options
-from interpol._backends.tables import TableOptions, narrowed
-from interpol._engine import anchors, points, sampling, separable, shortcut
-from interpol._engine.anchors import Factor, Shape
-from interpol._engine.arguments import check_shape, check_tensor
-from interpol._engine.capture import is_readable
-from interpol._engine.ragged import ragged
-from interpol._engine.separable import Table
-from interpol._engine.tables import table_apply
+from interpol._core import anchors, codes
+from interpol._core.anchors import Lattice
+from interpol._core.arguments import Factor, Shape, check_shape, check_tensor, factors_of, sizes_of
+from interpol._core.grids import exceeds_float32
+from interpol._core.types import narrowed, real_parts, uncast
+from interpol._dispatch.capture import is_captured
+from interpol._dispatch.ragged import ragged
 from interpol.functional._grids import Mode
-from interpol.functional._kernels import axis_points, axis_table
+from interpol.primitives.boxes import sample_boxes
 from interpol.resize import resize
 
 
@@ -25,8 +22,8 @@ def _sizes(
 ) -> tuple[list[int], list[float]]:
     """The new sizes, and the factors that place the samples: 0 for the ratio of the sizes."""
     ndim = input.dim() - 2
-    sizes, listed_sizes = anchors.sizes_of(size)
-    factors, listed_factors = anchors.factors_of(scale_factor)
+    sizes, listed_sizes = sizes_of(size)
+    factors, listed_factors = factors_of(scale_factor)
     if (len(sizes) == 0) == (len(factors) == 0):
         raise ValueError("interpolate: give either size or scale_factor")
     if recompute and len(sizes) > 0:
@@ -66,30 +63,10 @@ def _kernel_of(mode: str, align_corners: bool | None, antialias: bool) -> str:
     return mode
 
 
-def _is_channels_last(input: Tensor) -> bool:
-    return input.movedim(1, -1).is_contiguous() and not input.is_contiguous()
-
-
-def _stays(n: int, m: int, factor: float) -> bool:
-    """Whether an axis can be skipped. A program that must serve other sizes skips none."""
-    if not torch.jit.is_scripting() and (torch.compiler.is_compiling() or torch.jit.is_tracing()):
-        return False
-    return n == m and factor in [0.0, 1.0]
-
-
-def _is_long_signal(input: Tensor, rows: int) -> bool:
-    """Whether a table would be long, and shared by too few lines to repay building it."""
-    if input.dim() != 3 or not is_readable(input) or not input.is_floating_point():
-        return False
-    few = 0 < input.shape[0] * input.shape[1] <= 16 and not _is_channels_last(input)
-    return few and rows > separable.SMALL_ROWS and rows != input.shape[2]
-
-
-def _by_points(input: Tensor, rows: int, factor: float, kernel: str, corners: bool) -> Tensor:
-    x = axis_points(input, rows, factor, kernel, corners)
-    o = Options(input.dtype, [int(kernel == "linear")], [codes.REPLICATE], [])
-    out = points.gather(input.flatten(0, 1), x[:, None], None, None, o)
-    return out.view(*input.shape[:2], rows)
+def _order(kernel: str, antialias: bool) -> int:
+    if kernel == "cubic":
+        return codes.CATMULL_ROM if antialias else codes.KEYS
+    return codes.LANCZOS if kernel == "lanczos" else int(kernel == "linear")
 
 
 def _resample(
@@ -100,64 +77,56 @@ def _resample(
     corners: bool,
     antialias: bool,
 ) -> Tensor:
-    if not torch.jit.is_scripting():
-        plain = kernel in ("linear", "nearest", "nearest-exact") and not antialias
-        if plain and _is_long_signal(input, sizes[0]):
-            return _by_points(input, sizes[0], factors[0], kernel, corners)
-    ndim, last, dtype = len(sizes), _is_channels_last(input), sampling.real_part(input).dtype
-    tables: list[Table] = []
-    dims: list[int] = []
-    for d in range(ndim):
-        if not _stays(input.shape[2 + d], sizes[d], factors[d]):
-            args = input.shape[2 + d], factors[d], kernel, corners, antialias, dtype
-            if torch.jit.is_scripting():
-                tables.append(axis_table(input.device, sizes[d], *args))
-            else:
-                tables.append(separable.remembered(axis_table, input.device, sizes[d], *args))
-            dims.append(d - ndim - int(last))
-    if len(dims) == 0:
-        return input.clone()
-    out = input.movedim(1, -1) if last else input
-    if dtype == torch.uint8 and kernel in ["linear", "cubic", "lanczos"]:
-        # Torch rounds and clamps after each axis, the last one first.
-        for d in range(len(dims) - 1, -1, -1):
-            out = table_apply(
-                out, tables[d].taps, tables[d].weight, TableOptions(dtype, dims[d], sizes[:0])
-            )
+    """Works out coordinates as torch does, since the choice of a nearest sample depends on it."""
+    part, spatial, nearest = real_parts(input)[0], list(input.shape[2:]), "nearest" in kernel
+    fixed_point = part.dtype == torch.uint8 and not nearest and kernel != "area"
+    wide = kernel == "area" or fixed_point or (part.dtype == torch.float64 and not nearest)
+    # Half a pixel is subtracted, which takes float32's last digit.
+    real = (
+        torch.float64
+        if wide or exceeds_float32([2 * n for n in spatial + sizes])
+        else torch.float32
+    )
+    blends, captured = kernel == "linear" or antialias, is_captured()
+    orders, tops, bottoms = [_order(kernel, antialias)] * len(sizes), factors[:0], factors[:0]
+    for d, (n, m) in enumerate(zip(spatial, sizes)):  # noqa: B905
+        factor = 0.0 if kernel == "area" else factors[d]
+        if not captured and n == m and (blends or corners or factor in [0.0, 1.0]):
+            orders[d], factor = 0, 0.0  # Torch leaves such an axis alone, so a NaN stays in place.
+        top, bottom = anchors.spacing_of(Lattice(m, n, "c" if corners else "f", factor))
+        if corners and (n == 1 or m == 1):
+            top = 0.0
+        tops.append(1 / factor if factor > 0 and not corners else top)
+        bottoms.append(1.0 if (factor > 0 and not corners) or kernel == "area" else bottom)
+    if captured:  # A trace would divide its sizes in float32.
+        step = anchors.numbers(tops, real, part) / anchors.numbers(bottoms, real, part)
     else:
-        out = separable.apply_axes(out, tables, dims, sizes[:0], dtype, "nearest" in kernel)
-    return out.movedim(-1, 1) if last else out
-
-
-def _interpolate(
-    input: Tensor,
-    _: Tensor,
-    size: Shape,
-    scale_factor: Factor,
-    mode: Mode,
-    align_corners: bool | None,
-    recompute_scale_factor: bool | None,
-    antialias: bool,
-) -> Tensor:
-    check_tensor("interpolate", "input", input)
-    if input.dim() < 3 or any([n == 0 for n in input.shape[2:]]):
-        raise ValueError(
-            f"interpolate: input must be (N, C, *spatial), not empty, got {list(input.shape)}"
+        step = anchors.numbers([top / bottoms[d] for d, top in enumerate(tops)], real, part)
+    if captured and blends and max(factors) > 0:
+        step = torch.where(
+            anchors.numbers(
+                [anchors.number(n - sizes[d]) for d, n in enumerate(spatial)], real, part
+            )
+            == 0,
+            1.0,
+            step,
         )
-    if not (input.is_floating_point() or input.is_complex() or input.dtype == torch.uint8):
-        raise TypeError(
-            "interpolate: input must hold floats or uint8; interpol.resize takes labels"
-        )
-    recompute = False if recompute_scale_factor is None else recompute_scale_factor
-    sizes, factors = _sizes(input, size, scale_factor, recompute)
-    corners = False if align_corners is None else align_corners
-    if isinstance(mode, str):
-        kernel = _kernel_of(mode, align_corners, antialias)
-        return _resample(input, sizes, factors, kernel, corners, antialias)
-    image = input.float() if input.dtype == torch.uint8 else input
-    anchor, bound = ("c", "dct1") if corners else ("e", "dct2")
-    out = resize(image, None, sizes, anchor, mode, True, bound, True, 0, antialias)
-    return narrowed(out, torch.uint8) if input.dtype == torch.uint8 else out
+    return sample_boxes(
+        input,
+        torch.full_like(step, 0.0 if corners and not antialias else -0.5),
+        step,
+        sizes,
+        orders,
+        "cut" if antialias or kernel == "area" else "replicate",
+        filter="widened" if antialias else "pixels" if kernel == "area" else "point",
+        anchor="first" if kernel == "nearest" or (corners and not antialias) else "edges",
+        per=0 if kernel == "area" else 1,
+        fold="clamp" if kernel == "linear" else "none",
+        ties="up",
+        dtype=part.dtype if part.is_cpu else uncast(part),  # Torch's autocast widens only on a GPU.
+        channels_last=input.shape[1] > 1 and input.stride(1) == 1 and not input.is_contiguous(),
+        fixed_point=fixed_point,
+    )
 
 
 @ragged(input="batch", size="sizes", scale_factor="sizes")
@@ -176,10 +145,24 @@ def interpolate(
     clamped. Beyond torch, ``mode`` may be an integer from 0 to 7: `interpol.resize` with that
     order and mirrored edges, placing the samples by the ratio of the sizes.
     """
-    if torch.jit.is_scripting():
-        return _interpolate(
-            input, input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    check_tensor("interpolate", "input", input)
+    if input.dim() < 3 or any([n == 0 for n in input.shape[2:]]):
+        raise ValueError(
+            f"interpolate: input must be (N, C, *spatial), not empty, got {list(input.shape)}"
         )
-    else:
-        options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
-        return shortcut.call(_interpolate, input, input, options)
+    if not (input.is_floating_point() or input.is_complex() or input.dtype == torch.uint8):
+        raise TypeError(
+            "interpolate: input must hold floats or uint8; interpol.resize takes labels"
+        )
+    recompute = False if recompute_scale_factor is None else recompute_scale_factor
+    sizes, factors = _sizes(input, size, scale_factor, recompute)
+    corners = False if align_corners is None else align_corners
+    if isinstance(mode, str):
+        kernel = _kernel_of(mode, align_corners, antialias)
+        return _resample(input, sizes, factors, kernel, corners, antialias)
+    image = input.float() if input.dtype == torch.uint8 else input
+    anchor, bound = ("c", "dct1") if corners else ("e", "dct2")
+    out = resize(
+        image, shape=sizes, anchor=anchor, interpolation=mode, bound=bound, antialias=antialias
+    )
+    return narrowed(out, input.dtype) if input.is_cpu or input.dtype == torch.uint8 else out

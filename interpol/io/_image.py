@@ -11,6 +11,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from interpol._core.arrays import to_tensor
+
 Array = NDArray[np.floating[Any]]
 
 AXES = ("time", "channel", "colour", "vector")
@@ -26,7 +28,7 @@ def as_tensor(data: Any) -> Tensor:
         raise TypeError(
             f"expected an array of real numbers, got {type(data).__name__} of {array.dtype}"
         )
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    return to_tensor(np.require(array, requirements="C"), "data")
 
 
 def as_matrix(matrix: ArrayLike | Tensor) -> Array:

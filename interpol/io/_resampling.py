@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._custom import apply_tables
-from interpol._engine import sampling
-from interpol._engine.arguments import per_axis
+from interpol._core.arguments import per_axis
 from interpol.io._image import Array, Geometry, Image, lifted
 from interpol.io._placing import placed
 from interpol.io._transform import Transform, voxel_options
 from interpol.io._values import Pull, around_missing, check_fill, to_type, vote_labels
+from interpol.primitives.points import sample
+from interpol.primitives.tables import apply_tables
 
 # Beyond this many voxels, a float32 coordinate is off by more than 1e-4 after a few operations.
 _LONG_AXIS = 512
@@ -80,19 +80,20 @@ def _resample(
     data, dtype = image.data.reshape(-1, *source.shape), image.data.dtype
     narrow = data.element_size() <= (4 if dtype.is_floating_point else 2)
     real = torch.float32 if narrow else torch.float64
-    o = voxel_options(real, order, ndim)
+    o: dict[str, Any] = voxel_options(order) | {"prefilter": True, "point_axes": ndim}
+    # A level of 8 bits is coarse enough to hide that error on a longer axis.
+    limit = _LONG_AXIS * (8 if data.element_size() == 1 else 1)
+    exact = torch.float64 if max(source.shape + target.shape) > limit else real
     if transform.fields:
-        long = max(source.shape + target.shape) > _LONG_AXIS
-        coords = transform.grid(target, source, torch.float64 if long else real, data.device)
+        coords = transform.grid(target, source, exact, data.device)
     else:
-        coords = torch.tensor(matrix[:-1], dtype=torch.float64, device=data.device)
-        o = o._replace(source=codes.MATRIX, lattice=list(target.shape))
+        coords = torch.tensor(matrix[:-1], dtype=exact, device=data.device)
+        o["shape"] = list(target.shape)
     sigmas = sigmas_of(matrix) if antialias and not labels else []
 
     def pull(values: Tensor, fill: float) -> Tensor:
         values = blur(values, sigmas) if any(sigmas) else values
-        options = o._replace(dtype=values.dtype, fill=float(fill))
-        return sampling.pull("resample", values, coords, None, None, options, True)
+        return sample(values, coords, fill=float(fill), dtype=values.dtype, **o)
 
     def blend(values: Tensor, fill: float) -> Tensor:
         return around_missing(pull, values, fill) if dtype.is_floating_point else pull(values, fill)

@@ -9,9 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options
-from interpol._engine import sampling
+from interpol._core import codes
 from interpol.api import affine_grid
 from interpol.fields._inverse import fit_affine, solve
 from interpol.io._image import (
@@ -23,6 +21,7 @@ from interpol.io._image import (
     is_singular,
     map_points,
 )
+from interpol.primitives.points import sample
 
 
 class ControlGrid(Image):
@@ -42,18 +41,17 @@ class ControlGrid(Image):
         return (self.order - 1) / 2
 
 
-def voxel_options(dtype: torch.dtype, order: int, ndim: int, fill: float = 0.0) -> Options:
-    """As ITK samples: out to the edge of the last voxel, with ties rounded up."""
+def voxel_options(order: int) -> dict[str, Any]:
+    """Options of `sample` that follow ITK: out to the last voxel's edge, with ties rounded up."""
     bound = codes.DCT1 if order > 1 else codes.REPLICATE
-    return Options(dtype, [order] * ndim, [bound] * ndim, [], 0.5, fill, round_up=True, closed=True)
+    return {"interpolation": order, "bound": bound, "margin": 0.5, "ties": "up"}
 
 
 def _vectors_at(field: Image, voxels: Tensor) -> Tensor:
     """The (P, D) vectors of a field, which are 0 outside it."""
     order = field.order if isinstance(field, ControlGrid) else 1
-    o = voxel_options(voxels.dtype, order, field.geometry.ndim)
     data = field.data.to(voxels.device)
-    vectors = sampling.pull("Transform", data, voxels, None, None, o, False).T
+    vectors = sample(data, voxels, dtype=voxels.dtype, **voxel_options(order)).T
     if isinstance(field, ControlGrid):
         first = field.margin - 1e-4
         inside = (voxels > first) & (voxels < voxels.new_tensor(field.shape) - 1 - first)

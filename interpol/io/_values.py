@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from interpol.ndimage._arrays import rounded
+from interpol._core.types import rounded
 
 # Takes (C, *source) and a fill to (C, *target), of the same type. Integers vote.
 Pull = Callable[[Tensor, float], Tensor]

@@ -3,16 +3,11 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from interpol.ndimage._arrays import Output, to_tensor
-from interpol.ndimage._modes import by_parts, filtered, mode_of
-
-
-def _filter(input: Any, image: Tensor, dims: list[int], order: int, output: Any, mode: str) -> Any:
-    rule, out = mode_of(mode, order), Output(output, input, image, image.shape)
-    dtype = out.working_dtype(image)
-    return out.finish(by_parts(lambda part, _: filtered(part, dims, order, rule, dtype), image))
+from interpol._core.arrays import to_tensor
+from interpol.ndimage._arguments import Output
+from interpol.ndimage._modes import mode_of
+from interpol.primitives.prefilter import spline_coeff, spline_coeff_nd
 
 
 def spline_filter1d(
@@ -23,7 +18,8 @@ def spline_filter1d(
     rank = image.dim()
     if not -rank <= axis < rank:
         raise np.exceptions.AxisError(axis, rank)
-    return _filter(input, image, [axis % rank - rank], order, output, mode)
+    bound, out = mode_of(mode, order).filter_bound, Output(output, input, image, image.shape)
+    return out.finish(spline_coeff(image, order, bound, axis, dtype=out.working_dtype(image)))
 
 
 def spline_filter(
@@ -31,4 +27,5 @@ def spline_filter(
 ) -> Any:
     """`scipy.ndimage.spline_filter`: the spline coefficients along every axis."""
     image = to_tensor(input, "input")
-    return _filter(input, image, list(range(-image.dim(), 0)), order, output, mode)
+    bound, out = mode_of(mode, order).filter_bound, Output(output, input, image, image.shape)
+    return out.finish(spline_coeff_nd(image, order, bound, dtype=out.working_dtype(image)))

@@ -1,42 +1,38 @@
-"""SciPy's modes in terms of the engine's options."""
+"""SciPy's modes as options of the primitives."""
 
 import math
 import numbers
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.filters import FilterOptions
-from interpol._backends.options import Options
-from interpol._engine.prefilter import prefilter
+from interpol.primitives.prefilter import spline_coeff_nd
 
 # SciPy extends the samples by this many before it filters, where the filter has no such bound.
 _PADDING = 12
 
 
 class Mode(NamedTuple):
-    bound: int  # of the taps
-    filter_bound: int
-    fold: int = codes.NO_FOLD
-    tie_fold: int = codes.NO_FOLD  # at order 0, ties round up after the coordinate is folded
-    margin: float = codes.NO_WINDOW
+    bound: str  # of the taps
+    filter_bound: str
+    fold: str = "none"
+    tie_fold: str = "none"  # at order 0, ties round up after the coordinate is folded
+    margin: float | None = None
     pads: bool = False
 
 
-_REFLECT = Mode(codes.DCT2, codes.DCT2, tie_fold=codes.REFLECT)
+_REFLECT = Mode("dct2", "dct2", tie_fold="reflect")
 _MODES = {
-    "constant": Mode(codes.DCT1, codes.DCT1, margin=0.0),
-    "grid-constant": Mode(codes.ZERO, codes.DCT1, pads=True),
-    "nearest": Mode(codes.REPLICATE, codes.DCT2, pads=True),
-    "mirror": Mode(codes.DCT1, codes.DCT1, tie_fold=codes.MIRROR_TIE),
+    "constant": Mode("dct1", "dct1", margin=0.0),
+    "grid-constant": Mode("zero", "dct1", pads=True),
+    "nearest": Mode("replicate", "dct2", pads=True),
+    "mirror": Mode("dct1", "dct1", tie_fold="mirror-up"),
     "reflect": _REFLECT,
     "grid-mirror": _REFLECT,
-    "wrap": Mode(codes.DCT1, codes.DCT1, codes.WRAP, codes.WRAP),
-    "grid-wrap": Mode(codes.DFT, codes.DFT),
+    "wrap": Mode("dct1", "dct1", fold="wrap", tie_fold="wrap"),
+    "grid-wrap": Mode("dft", "dft"),
 }
 
 
@@ -49,25 +45,8 @@ def mode_of(mode: str, order: int) -> Mode:
     return _MODES[mode]
 
 
-def by_parts(function: Callable[[Tensor, Any], Tensor], image: Tensor, cval: Any = 0.0) -> Tensor:
-    """function(image, cval), on the real and imaginary parts of a complex image."""
-    if not image.is_complex():
-        if isinstance(cval, complex):
-            raise ValueError(f"cval must be real for a real input, got {cval}")
-        return function(image, float(cval))
-    cval = complex(cval)
-    return torch.complex(function(image.real, cval.real), function(image.imag, cval.imag))
-
-
-def filtered(image: Tensor, dims: list[int], order: int, mode: Mode, dtype: torch.dtype) -> Tensor:
-    count = len(dims)
-    return prefilter(
-        image, FilterOptions(dtype, [int(order)] * count, [mode.filter_bound] * count, dims)
-    )
-
-
 def _padded(image: Tensor, ndim: int, mode: Mode, cval: float) -> Tensor:
-    if mode.bound == codes.ZERO:
+    if mode.bound == "zero":
         return torch.nn.functional.pad(image, [_PADDING] * (2 * ndim), value=cval)
     for dim in range(-1, -ndim - 1, -1):
         edge = list(image.shape)
@@ -80,7 +59,7 @@ def _padded(image: Tensor, ndim: int, mode: Mode, cval: float) -> Tensor:
 class Spline(NamedTuple):
     coefficients: Tensor
     origin: int  # where the first sample lies in them
-    options: Options
+    options: dict[str, Any]  # for `sample` and `sample_boxes` alike
 
 
 def fit(
@@ -89,22 +68,13 @@ def fit(
     """The spline through the last ndim axes of a real image."""
     if 0 in image.shape[-ndim:]:
         raise ValueError(f"input has an empty axis, in shape {tuple(image.shape)}")
-    origin, uses_cval = 0, mode.bound == codes.ZERO or mode.margin >= 0
-    image = image if image.is_floating_point() else image.to(dtype)
+    order = operator.index(int(order))  # Under torch.compile, it must not stay a symbol.
+    origin, uses_cval = 0, mode.bound == "zero" or mode.margin is not None
     if filters and order > 1:
         # A cval that is not finite would spread through the whole image.
         if mode.pads and (not uses_cval or abs(cval) < math.inf):
             image, origin = _padded(image.to(dtype), ndim, mode, cval), _PADDING
-        image = filtered(image, list(range(-ndim, 0)), order, mode, dtype)
-    options = Options(
-        dtype,
-        [operator.index(int(order))] * ndim,  # Under torch.compile, it must not stay a symbol.
-        [mode.bound] * ndim,
-        [],
-        mode.margin,
-        cval if uses_cval else 0.0,
-        fold=mode.fold if order else mode.tie_fold,
-        round_up=True,
-        closed=True,
-    )
-    return Spline(image, origin, options)
+        image = spline_coeff_nd(image, order, mode.filter_bound, ndim, dtype=dtype)
+    options = {"interpolation": order, "bound": mode.bound, "margin": mode.margin, "ties": "up"}
+    options |= {"fill": cval if uses_cval else 0, "fold": mode.fold if order else mode.tie_fold}
+    return Spline(image, origin, options | {"dtype": dtype})

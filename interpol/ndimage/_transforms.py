@@ -1,18 +1,26 @@
 """SciPy's geometric transforms: Points for any map, and Tables for those that keep to the axes."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._engine import points, separable
-from interpol._engine.arguments import check_shape, is_list
-from interpol._engine.capture import is_readable
-from interpol.ndimage._arrays import Output, to_floats, to_tensor
-from interpol.ndimage._modes import Spline, by_parts, fit, mode_of
+from interpol._core import anchors
+from interpol._core.anchors import Lattice
+from interpol._core.arguments import check_shape, is_list
+from interpol._core.arrays import to_tensor
+from interpol._core.types import from_parts, real_parts, rounded, widest
+from interpol._dispatch.capture import is_readable
+from interpol.ndimage._arguments import Output, to_floats
+from interpol.ndimage._modes import Spline, fit, mode_of
+from interpol.primitives.boxes import sample_boxes
+from interpol.primitives.points import sample
+
+Sampler = Callable[[Spline], Tensor]
 
 
 class _Call(NamedTuple):
@@ -29,23 +37,54 @@ class _Call(NamedTuple):
         self,
         image: Tensor,
         shape: Sequence[int],
-        sample: Callable[[Spline], Tensor],
+        sampler: Sampler,
+        geometry: Tensor,
         axes: Any = None,
     ) -> Any:
-        """Fits a spline along `axes`, or along all, and samples it into an output of `shape`."""
+        """Fits a spline along `axes`, or along all, and samples it into an output of `shape`.
+
+        As in SciPy, an output is `cval` where any entry along the first axis of `geometry` is NaN.
+        """
         rule, out = mode_of(self.mode, self.order), Output(self.output, self.input, image, shape)
+        if isinstance(self.cval, complex) and not image.is_complex():
+            raise ValueError(f"cval must be real for a real input, got {self.cval}")
+        dtype = out.working_dtype(image)
         if any(n == 0 for n in shape):
-            return out.finish(image.new_zeros(shape, dtype=out.working_dtype(image)))
+            return out.finish(image.new_zeros(shape, dtype=dtype))
         last = list(range(-len(axes), 0)) if axes else []
-        ndim, dtype = len(last) or image.dim(), out.working_dtype(image)
+        has_nan = not is_readable(geometry) or bool(geometry.detach().sum().isnan())
 
         def resample(part: Tensor, cval: float) -> Tensor:
             part = (part.movedim(axes, last) if axes else part).unsqueeze(0)
-            spline = fit(part, ndim, self.order, rule, cval, self.prefilter, dtype)
-            values = sample(spline).squeeze(0)
-            return values.movedim(last, axes).contiguous() if axes else values
+            spline = fit(
+                part, len(last) or image.dim(), self.order, rule, cval, self.prefilter, dtype
+            )
+            values = sampler(spline).squeeze(0)
+            values = values.movedim(last, axes).contiguous() if axes else values
+            if has_nan and not (rule.bound == "zero" and self.order > 0):
+                values = torch.where(geometry.isnan().any(0).to(values.device), cval, values)
+            return values
 
-        return out.finish(by_parts(resample, image, self.cval))
+        if (
+            self.order == 0
+            and out.dtype == image.dtype
+            and image.dtype in (torch.int64, torch.uint64)
+        ):
+            # float64 holds 53 bits, so the samples are copied as two halves.
+            bits = rounded(torch.tensor(float(self.cval), dtype=torch.float64), image.dtype).view(
+                torch.int64
+            )
+            pairs = [(t >> 32, t & 0xFFFFFFFF) for t in (image.view(torch.int64), bits)]
+            high, low = (
+                resample(part, float(cval)).long() for part, cval in zip(*pairs, strict=True)
+            )
+            return out.finish((high << 32 | low).view(image.dtype))
+        cvals = (
+            (complex(self.cval).real, complex(self.cval).imag)
+            if image.is_complex()
+            else (float(self.cval),)
+        )
+        return out.finish(from_parts(list(map(resample, real_parts(image), cvals))))
 
 
 def _image(input: Any) -> Tensor:
@@ -64,49 +103,26 @@ def _per_axis(value: Any, argument: str, image: Tensor) -> Tensor:
     return values.expand(image.dim())
 
 
-def _through_matrix(
-    matrix: Tensor, offset: Tensor, shape: Sequence[int]
-) -> Callable[[Spline], Tensor]:
-    def sample(spline: Spline) -> Tensor:
-        image, origin, o = spline
-        rows = torch.cat([matrix, (offset + origin).unsqueeze(-1)], 1)
-        rows = rows.view(*[1] * (image.dim() - len(o.order) - 1), *rows.shape)
-        return points.gather(
-            image, rows, None, None, o._replace(source=codes.MATRIX, lattice=list(shape))
+def _through_matrix(matrix: Tensor, offset: Tensor, shape: Sequence[int]) -> tuple[Sampler, Tensor]:
+    def sampler(spline: Spline) -> Tensor:
+        rows = torch.cat([matrix, (offset + spline.origin).unsqueeze(-1)], 1)
+        return sample(
+            spline.coefficients, rows, extrapolate=True, shape=list(shape), **spline.options
         )
 
-    return sample
+    return sampler, torch.cat([matrix.flatten(), offset])
 
 
-def _suits_points(coordinates: list[Tensor], order: int) -> bool:
-    """An axis's table takes dozens of operators, and pays only if many lines share it."""
-    # The two ways differ in their slopes on a kink, and in whether NaN or the fill wins.
-    if not all(is_readable(x) and not _has_derivative(x) for x in coordinates):
-        return False
-    ndim = len(coordinates)
-    cost = 8 + (order + 1) ** ndim if ndim <= 3 else 8 * (order + 3) ** ndim
-    cheaper = ndim == 1 or cost * math.prod(map(len, coordinates)) < 400_000 * ndim
-    return cheaper and all(math.isfinite(x.sum()) for x in coordinates)
+def _along_axes(
+    start: Tensor, step: Tensor, shape: Sequence[int], **more: Any
+) -> tuple[Sampler, Tensor]:
+    def sampler(spline: Spline) -> Tensor:
+        image, origin, options = spline
+        image = image if image.is_floating_point() else image.to(options["dtype"])
+        options = {"anchor": "first", **options, **more}
+        return sample_boxes(image, start + origin, step, list(shape), **options)
 
-
-def _has_derivative(x: Tensor) -> bool:
-    return x.requires_grad or torch.autograd.forward_ad.unpack_dual(x).tangent is not None
-
-
-def _along_axes(coordinates: list[Tensor]) -> Callable[[Spline], Tensor]:
-    def sample(spline: Spline) -> Tensor:
-        image, origin, o = spline
-        if _suits_points(coordinates, o.order[0]):
-            grid = torch.stack(torch.meshgrid(coordinates, indexing="ij")) + origin
-            return points.gather(image, grid.movedim(0, -1), None, None, o)
-        axes = separable.spline_tables([x + origin for x in coordinates], list(image.shape[1:]), o)
-        return separable.pull_axes(image, axes, o)
-
-    return sample
-
-
-def _indices(n: int, like: Tensor) -> Tensor:
-    return torch.arange(n, dtype=like.dtype, device=like.device)
+    return sampler, torch.cat([start, step])
 
 
 def map_coordinates(
@@ -135,13 +151,15 @@ def map_coordinates(
             f"coordinates must be ({image.dim()}, *out) for this input, got {tuple(coords.shape)}"
         )
 
-    def sample(spline: Spline) -> Tensor:
+    def sampler(spline: Spline) -> Tensor:
         x = to_floats(coords, "coordinates", image) + spline.origin if spline.origin else coords
-        return points.gather(
-            spline.coefficients, x.to(image.device).movedim(0, -1), None, None, spline.options
+        x = x.to(image.device).movedim(0, -1)
+        return sample(
+            spline.coefficients, x, extrapolate=True, point_axes=x.dim() - 1, **spline.options
         )
 
-    return _Call(input, output, order, mode, cval, prefilter).run(image, coords.shape[1:], sample)
+    call = _Call(input, output, order, mode, cval, prefilter)
+    return call.run(image, coords.shape[1:], sampler, coords)
 
 
 def affine_transform(
@@ -157,15 +175,15 @@ def affine_transform(
 ) -> Any:
     """`scipy.ndimage.affine_transform`: index ``i`` reads ``matrix @ i + offset``."""
     image = _image(input)
-    given: Any = getattr(output, "shape", None) if output_shape is None else output_shape
-    given = given if is_list(given) else image.shape
+    given: Any = output_shape
+    if not is_list(given):
+        given = output.shape if isinstance(output, (np.ndarray, Tensor)) else image.shape
     shape = check_shape("affine_transform", given, len(given), 0)
     linear, ndim = to_floats(matrix, "matrix", image), image.dim()
     shift = _per_axis(offset, "offset", image)
     call = _Call(input, output, order, mode, cval, prefilter)
     if linear.shape == (ndim,) and len(shape) == ndim:
-        lines = [_indices(n, linear) * linear[d] + shift[d] for d, n in enumerate(shape)]
-        return call.run(image, shape, _along_axes(lines))
+        return call.run(image, shape, *_along_axes(shift, linear, shape))
     if linear.dim() == 2 and linear.shape[1] == ndim + 1 and linear.shape[0] in (ndim, ndim + 1):
         last = [[0.0] * ndim + [1.0]]
         if len(linear) > ndim and not isinstance(matrix, Tensor) and linear[ndim:].tolist() != last:
@@ -176,7 +194,7 @@ def affine_transform(
             f"matrix must be ({ndim}, {len(shape)}), its diagonal, or homogeneous; "
             f"got shape {tuple(linear.shape)}"
         )
-    return call.run(image, shape, _through_matrix(linear, shift, shape))
+    return call.run(image, shape, *_through_matrix(linear, shift, shape))
 
 
 def shift(
@@ -191,10 +209,8 @@ def shift(
     """`scipy.ndimage.shift`: moves the contents by ``shift`` voxels."""
     image = _image(input)
     by = _per_axis(shift, "shift", image)
-    lines = [_indices(n, by) - by[d] for d, n in enumerate(image.shape)]
-    return _Call(input, output, order, mode, cval, prefilter).run(
-        image, image.shape, _along_axes(lines)
-    )
+    call = _Call(input, output, order, mode, cval, prefilter)
+    return call.run(image, image.shape, *_along_axes(-by, torch.ones_like(by), image.shape))
 
 
 def _zoomed(size: Any, factor: float) -> Any:
@@ -223,16 +239,29 @@ def zoom(
         raise RuntimeError(f"zoom needs one number or {image.dim()}, got {len(factors)}")
     if not all(0 <= f < math.inf for f in factors):
         raise ValueError(f"zoom must be finite and not negative, got {factors}")
-    like, shape, lines = to_floats(0.0, "zoom", image), [], []
-    for size, factor in zip(image.shape, factors, strict=True):
-        shape.append(_zoomed(size, factor))
-        j, n, m = _indices(shape[-1], like), like + size, like + shape[-1]
-        if grid_mode:
-            lines.append((j + 0.5) * (n / m) - 0.5)
-        else:
-            # Rounding must not push the last point out of the image, where it would take cval.
-            lines.append(torch.minimum(j * ((n - 1) / (m - 1).clamp(min=1)), n - 1))
-    return _Call(input, output, order, mode, cval, prefilter).run(image, shape, _along_axes(lines))
+    call = _Call(input, output, order, mode, cval, prefilter)
+    if prefilter and all(f == 1 for f in factors):  # SciPy returns the input, so a NaN stays put.
+        mode_of(mode, order)
+        call = call._replace(order=0)
+    if grid_mode and mode in ("constant", "wrap"):  # SciPy's own tests ask for these words.
+        warnings.warn(
+            f"It is recommended to use mode = grid-{mode} with grid_mode, since {mode!r} "
+            "changes the outputs that lie beyond the centre of an edge pixel",
+            stacklevel=2,
+        )
+    shape = [_zoomed(size, factor) for size, factor in zip(image.shape, factors, strict=True)]
+    axes = [
+        Lattice(m, n, "e" if grid_mode else "c", 0.0)
+        for m, n in zip(shape, image.shape, strict=True)
+    ]
+    starts, spans, _ = zip(*map(anchors.box_of, axes), strict=True)
+    counts = [anchors.spacing_of(axis)[1] for axis in axes]
+    start, span, gaps = (
+        anchors.numbers(list(v), widest(image), image) for v in (starts, spans, counts)
+    )
+    # SciPy divides first, which decides the ties. Its rounding can push the last point outside.
+    more = {"anchor": "edges"} if grid_mode else {"margin": None, "fold": "clamp"}
+    return call.run(image, shape, *_along_axes(start, span / gaps, shape, **more))
 
 
 def _cos_sin(degrees: Any) -> tuple[Any, Any]:
@@ -280,5 +309,5 @@ def rotate(
     centre, new_centre = (
         torch.stack([(zero + n - 1) / 2 for n in sizes]) for sizes in ((rows, columns), out)
     )
-    sample = _through_matrix(matrix, centre - (matrix * new_centre).sum(1), out)
-    return _Call(input, output, order, mode, cval, prefilter).run(image, shape, sample, plane)
+    sampling = _through_matrix(matrix, centre - (matrix * new_centre).sum(1), out)
+    return _Call(input, output, order, mode, cval, prefilter).run(image, shape, *sampling, plane)

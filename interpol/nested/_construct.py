@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._engine.arguments import check_tensor
+from interpol._core.arguments import check_tensor
 from interpol.nested import _padding
 from interpol.nested._structure import check_components
 from interpol.nested._tensor import NestedTensor, assemble, parse

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._engine.ragged import Role, Roles
+from interpol._dispatch.ragged import Role, Roles
 from interpol.nested import _structure
 from interpol.nested._leafwise import Call, Key
 from interpol.nested._tensor import NestedTensor, Rule

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from interpol._engine.internals import binding
+from interpol._dispatch.internals import binding
 from interpol.nested import _structure
 from interpol.nested._structure import Structure
 from interpol.nested._tensor import TRAITS, NestedTensor, assemble, name_of

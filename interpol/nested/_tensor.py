@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from interpol._engine.internals import binding
-from interpol._engine.ragged import Ragged, Roles
+from interpol._dispatch.internals import binding
+from interpol._dispatch.ragged import Ragged, Roles
 from interpol.nested import _padding, _structure
 from interpol.nested._structure import Structure
 

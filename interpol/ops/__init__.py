@@ -1,6 +1,5 @@
 """Detection operators, with the signatures and import paths of torchvision.ops."""
 
-from interpol.ops._attention import multi_scale_deformable_attention
 from interpol.ops._deform_pool import DeformPSRoIPool, deform_ps_roi_pool
 from interpol.ops._group_norm import GroupNorm, group_norm
 from interpol.ops._losses import (
@@ -24,6 +23,7 @@ from interpol.ops.boxes import (
     remove_small_boxes,
 )
 from interpol.ops.deform_conv import DeformConv2d, DeformConv3d, deform_conv2d, deform_conv3d
+from interpol.ops.deformable.attention import multi_scale_deformable_attention
 from interpol.ops.misc import FrozenBatchNorm2d, new_empty_tensor
 from interpol.ops.poolers import MultiScaleRoIAlign
 from interpol.ops.ps_roi_align import PSRoIAlign, ps_roi_align

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from interpol._backends.options import real_dtype
-from interpol._engine.arguments import check_tensor, check_tensors
-from interpol._engine.ragged import ragged
+from interpol._core.arguments import check_tensor, check_tensors
+from interpol._core.types import real_dtype
+from interpol._dispatch.ragged import ragged
 
 # In 2.10 the channels-last backward crashes when only gamma or beta is asked for a gradient.
 _OLD_TORCH = torch.__version__ < "2.14"

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from interpol._engine.arguments import as_float, check_tensor
-from interpol._engine.suppress import suppress
+from interpol._core.arguments import as_float, check_tensor
+from interpol.primitives.suppress import suppress
 
 
 def _check_per_box(name: str, argument: str, value: Tensor, boxes: Tensor) -> None:
@@ -74,6 +74,9 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     tensor([1, 0])
     """
     check_tensor("batched_nms", "idxs", idxs)
+    check_tensor("batched_nms", "boxes", boxes)
+    if boxes.dim() == 1 and boxes.shape[0] == 0:  # An empty list of boxes, as torchvision takes it.
+        boxes = boxes.view(0, 4)
     return _kept("batched_nms", boxes, scores, idxs, iou_threshold, False)
 
 

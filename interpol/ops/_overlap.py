@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from interpol._backends.options import real_dtype
-from interpol._engine.arguments import check_tensor, check_tensors
+from interpol._core.arguments import check_tensor, check_tensors
+from interpol._core.types import real_dtype
 from interpol.ops._rotated_boxes import is_rotated
 
 

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from interpol._backends.options import real_dtype
+from interpol._core.types import real_dtype
 
 
 def is_rotated(fmt: str) -> bool:

@@ -1,15 +1,56 @@
-"""Checks and converts the arguments that the region operators share."""
+"""Checks and converts the arguments that the operators share."""
 
+import math
 import operator
-from typing import Any, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
 
 import torch
 from torch import Tensor, nn
 
-from interpol._engine.arguments import check_shape, check_tensor, check_tensors
+from interpol._core.arguments import (
+    Number,
+    as_float,
+    as_sizes,
+    check_shape,
+    check_tensor,
+    check_tensors,
+)
+from interpol._core.types import real_dtype
 
 # TorchScript does not read `|` between these. Eager calls also take a tuple.
 Boxes = Union[Tensor, list[Tensor]]  # noqa: UP007
+
+if TYPE_CHECKING:
+    _T = TypeVar("_T")
+    BroadcastingList2: TypeAlias = _T | tuple[_T, ...] | list[_T]
+    Pair: TypeAlias = BroadcastingList2[int]
+    Triple: TypeAlias = Pair
+else:
+    # TorchScript knows this by name. It takes an int, a tuple or any list, and arrives as a list.
+    BroadcastingList2 = torch.jit.annotations.BroadcastingList2
+    # But it mishandles a default value.
+    Pair, Triple = tuple[int, int], tuple[int, int, int]
+
+
+def sizes(
+    name: str, argument: str, value: BroadcastingList2[int], ndim: int, least: int
+) -> list[int]:
+    """One integer for each axis. Raises RuntimeError, as torchvision does."""
+    if torch.jit.is_scripting():
+        found: list[int] = value  # type: ignore[assignment]
+    else:
+        found = as_sizes(name, argument, value, ndim)
+    if len(found) != ndim or any([n < least for n in found]):
+        raise RuntimeError(
+            f"{name}: {argument} must be one or {ndim} integers of {least} or more, got {found}"
+        )
+    return found
+
+
+def check_floats(name: str, input: Tensor, argument: str, other: Tensor) -> None:
+    check_tensors(name, input, argument, other)
+    if not other.is_floating_point():
+        raise TypeError(f"{name}: {argument} must be floating point, got {other.dtype}")
 
 
 def convert_boxes_to_roi_format(boxes: list[Tensor]) -> Tensor:
@@ -25,7 +66,8 @@ def convert_boxes_to_roi_format(boxes: list[Tensor]) -> Tensor:
         return torch.zeros([0, 5])
     if len(boxes) > 128:
         boxes = [b.float() if b.element_size() < 4 else b for b in boxes]
-    return torch.cat([torch.constant_pad_nd(b, [1, 0], i) for i, b in enumerate(boxes)])
+    rows = [torch.constant_pad_nd(b, [1, 0], i) for i, b in enumerate(boxes)]
+    return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
 def check_roi_boxes_shape(boxes: Boxes, ndim: int = 2) -> None:
@@ -50,22 +92,29 @@ def check_roi_boxes_shape(boxes: Boxes, ndim: int = 2) -> None:
                 )
 
 
-def check_features(name: str, input: Tensor) -> int:
-    """The number of spatial axes."""
-    check_tensor(name, "input", input)
-    if input.dim() not in [4, 5] or any([n == 0 for n in input.shape[2:]]):
-        raise ValueError(
-            f"{name}: input must be (N, C, H, W) or (N, C, D, H, W) with no empty spatial axis, "
-            f"got shape {list(input.shape)}"
+def check_maps(name: str, argument: str, maps: Tensor, ndim: int) -> None:
+    """Raises RuntimeError for another rank, as torchvision does."""
+    check_floats(name, maps, argument, maps)
+    if maps.dim() != ndim + 2:
+        raise RuntimeError(
+            f"{name}: {argument} must be (N, C) and {ndim} spatial axes, "
+            f"got shape {list(maps.shape)}"
         )
-    if not input.is_floating_point():
-        raise TypeError(f"{name}: input must be floating point, got {input.dtype}")
-    return input.dim() - 2
+    if any([n == 0 for n in maps.shape[2:]]):
+        raise ValueError(
+            f"{name}: {argument} has an empty spatial axis, in shape {list(maps.shape)}"
+        )
 
 
 def as_rois(name: str, input: Tensor, boxes: Boxes) -> Tensor:
-    """The boxes as one tensor, in the type of the geometry: float32 or float64."""
-    ndim = check_features(name, input)
+    """Upright boxes in 2-d or 3-d as one tensor of float32 or float64."""
+    check_tensor(name, "input", input)
+    if input.dim() not in [4, 5]:
+        raise ValueError(
+            f"{name}: input must be (N, C, H, W) or (N, C, D, H, W), got shape {list(input.shape)}"
+        )
+    ndim = input.dim() - 2
+    check_maps(name, "input", input, ndim)
     check_roi_boxes_shape(boxes, ndim)
     if isinstance(boxes, Tensor):
         rois = boxes
@@ -80,9 +129,38 @@ def as_rois(name: str, input: Tensor, boxes: Boxes) -> Tensor:
                     f"but the images are 0 to {input.shape[0] - 1}"
                 )
         rois = convert_boxes_to_roi_format(boxes)
+    return checked_rois(name, input, rois, 2 * ndim + 1)
+
+
+def checked_rois(name: str, input: Tensor, rois: Tensor, columns: int) -> Tensor:
+    """Rows that start with the index of their image, in the type of the geometry."""
     check_tensors(name, input, "boxes", rois)
-    wide = input.dtype == torch.float64 or rois.dtype == torch.float64
-    return rois.to(torch.float64 if wide else torch.float32)
+    if rois.dim() != 2 or rois.shape[1] != columns:
+        raise AssertionError(f"{name}: rois must be (K, {columns}), got shape {list(rois.shape)}")
+    real = real_dtype([input.dtype, rois.dtype])
+    return rois if rois.dtype == real else rois.to(real)
+
+
+def scale_of(spatial_scale: Number) -> float:
+    scale = as_float(spatial_scale, "spatial_scale")
+    if not -math.inf < scale < math.inf:
+        raise ValueError(f"spatial_scale must be finite, got {scale}")
+    return scale
+
+
+def split_rois(rois: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's image, and its box: all NaN unless it is all finite."""
+    image, boxes = rois[:, :1].detach(), rois[:, 1:]
+    finite = boxes.isfinite().all(1, keepdim=True) & ~image.isnan()
+    # A cast of a huge number could give any image.
+    image = torch.where(finite, image, 0).clamp(-1e18, 1e18).long()
+    return image[:, 0], torch.where(finite, boxes, float("nan"))
+
+
+def half_away(x: Tensor) -> Tensor:
+    """Rounds half away from zero, as C does."""
+    whole = x.trunc()
+    return whole + (2 * (x - whole)).trunc()
 
 
 def as_bins(name: str, output_size: list[int], ndim: int) -> list[int]:
@@ -93,9 +171,8 @@ def as_bins(name: str, output_size: list[int], ndim: int) -> list[int]:
         if ndim == 3 and len(output_size) == 2 and output_size[0] == output_size[1]:
             output_size = [output_size[0]] * 3
     else:
-        given = [output_size] * ndim if isinstance(output_size, int) else output_size
         # The bins are constants of a compiled program, even if they came as symbols.
-        output_size = [operator.index(n) for n in check_shape(name, given, ndim, 1)]
+        output_size = [operator.index(n) for n in as_sizes(name, "shape", output_size, ndim)]
     return check_shape(name, output_size, ndim, 1)
 
 

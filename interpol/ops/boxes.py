@@ -6,8 +6,8 @@ A box is (x1, y1, x2, y2), or in 3-d (x1, y1, z1, x2, y2, z2), where x runs alon
 import torch
 from torch import Tensor
 
-from interpol._backends.options import real_dtype
-from interpol._engine.arguments import Number, as_float, check_tensor
+from interpol._core.arguments import Number, as_float, check_tensor
+from interpol._core.types import real_dtype
 from interpol.ops import _overlap, _rotated_boxes
 from interpol.ops._nms import batched_nms, nms
 from interpol.ops._overlap import check_boxes, halves

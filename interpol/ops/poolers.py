@@ -1,17 +1,16 @@
 """RoI align over a feature pyramid, at torchvision's import path."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from interpol._backends.options import real_dtype
-from interpol._engine.arguments import PerAxis
-from interpol._engine.capture import is_readable
-from interpol._engine.ragged import listed, outline
-from interpol.ops._arguments import BroadcastingList2
-from interpol.ops._utils import as_bins, as_rois, describe
-from interpol.ops.roi_align import roi_align
+from interpol._core.arguments import PerAxis
+from interpol._core.types import real_dtype
+from interpol._dispatch.ragged import Ragged, listed, outline
+from interpol.ops._utils import BroadcastingList2, as_bins, as_rois, describe
+from interpol.ops.regions.upright import aligned_boxes, mean_of_samples, roi_align
 
 __all__ = ["LevelMapper", "MultiScaleRoIAlign"]
 
@@ -44,13 +43,23 @@ def _octave(scale: float) -> int:
     return int(round(-math.log(scale) / math.log(2.0)))  # noqa: RUF046  TorchScript's is a float
 
 
+def _nearest_octave(image: int, map: int) -> int:
+    """round(log2(image / map)), by comparisons, which do not tie a compiled program to one size."""
+    octave = 0
+    while octave < 30 and image * image > 2 * map * map * (1 << 2 * octave):
+        octave += 1
+    while octave <= 0 and map * map > 2 * image * image * (1 << -2 * octave):
+        octave -= 1
+    return octave
+
+
 def _infer_scales(maps: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[float]:
     if len(image_shapes) == 0:
         raise ValueError("MultiScaleRoIAlign: image_shapes must not be empty")
-    height = max([int(shape[0]) for shape in image_shapes])
+    height = max([shape[0] for shape in image_shapes])
     if height < 1:
         raise ValueError(f"MultiScaleRoIAlign: images must not be empty, got {image_shapes}")
-    scales = [0.5 ** _octave(max(int(map.shape[-2]), 1) / height) for map in maps]
+    scales = [0.5 ** _nearest_octave(height, map.shape[-2]) for map in maps]
     if any([scales[i] < scales[i + 1] for i in range(len(scales) - 1)]):
         raise ValueError(
             f"MultiScaleRoIAlign: the maps must come finest first, got scales {scales}"
@@ -76,11 +85,12 @@ class MultiScaleRoIAlign(nn.Module):
         output_size, sampling_ratio, interpolation, box_grad: as for `roi_align`.
         canonical_scale, canonical_level: a box with that side is pooled from that octave.
 
-    The maps' scales are inferred at the first call, and kept in ``scales`` and ``map_levels``.
+    Each call infers its maps' scales and leaves them in ``scales``, unless you have set that.
     """
 
     scales: list[float] | None
     map_levels: LevelMapper | None
+    _inferred: list[float] | None  # `scales`, as the last call left it
 
     def __init__(
         self,
@@ -100,9 +110,42 @@ class MultiScaleRoIAlign(nn.Module):
         self.interpolation, self.box_grad = interpolation, box_grad
         self.scales, self.map_levels = None, None
 
-    def _pool(self, map: Tensor, rois: Tensor, scale: float) -> Tensor:
-        bins, ratio = list(self.output_size), self.sampling_ratio
-        return roi_align(map, rois, bins, scale, ratio, False, self.interpolation, self.box_grad)
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "scales":
+            self._inferred = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_inferred": state["scales"]} | state)
+
+    def _scales(self, maps: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[float]:
+        scales, inferred = self.scales, self._inferred
+        if scales is not None and (inferred is None or inferred != scales):
+            if len(scales) != len(maps):
+                raise ValueError(
+                    f"MultiScaleRoIAlign: got {len(maps)} maps, but {len(scales)} scales were set"
+                )
+            return scales
+        found = _infer_scales([outline(m) for m in maps], image_shapes)
+        self.scales = found
+        self._inferred = found.copy()
+        return found
+
+    @torch.jit.unused
+    def _pool_ragged(
+        self, maps: list[Tensor], rois: Tensor, scales: list[float], level: Tensor
+    ) -> Tensor:
+        rows = [(level == i).nonzero()[:, 0] for i in range(len(maps))]
+        options: Any = {
+            "sampling_ratio": self.sampling_ratio,
+            "interpolation": self.interpolation,
+            "box_grad": self.box_grad,
+        }
+        parts = [
+            roi_align(m, rois[r], self.output_size, s, **options)
+            for m, r, s in zip(maps, rows, scales, strict=True)
+        ]
+        return torch.cat(parts).index_select(0, torch.cat(rows).argsort()).to(maps[0].dtype)
 
     def forward(
         self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
@@ -123,35 +166,33 @@ class MultiScaleRoIAlign(nn.Module):
                 f"MultiScaleRoIAlign: x must hold some of {self.featmap_names}, each (N, C, H, W) "
                 f"with the same C; got shapes {[list(m.shape) for m in maps]}"
             )
-        scales, mapper = self.scales, self.map_levels
-        if scales is None or mapper is None:
-            scales = _infer_scales([outline(m) for m in maps], image_shapes)
-            octaves = _octave(scales[0]), _octave(scales[-1])
-            mapper = LevelMapper(octaves[0], octaves[1], self.canonical_scale, self.canonical_level)
-            self.scales, self.map_levels = scales, mapper
-        if len(scales) != len(maps):
-            raise ValueError(
-                f"MultiScaleRoIAlign: got {len(maps)} maps after {len(scales)} at the first call; "
-                "set scales to None to infer them again"
-            )
+        scales, mapper = self._scales(maps, image_shapes), self.map_levels
+        finest, coarsest = _octave(scales[0]), _octave(scales[-1])
+        if mapper is None or mapper.k_min != finest or mapper.k_max != coarsest:
+            mapper = LevelMapper(finest, coarsest, self.canonical_scale, self.canonical_level)
+            self.map_levels = mapper
         rois = as_rois("MultiScaleRoIAlign", outline(maps[0]), listed(boxes))
-        if len(maps) == 1:
-            return self._pool(maps[0], rois, scales[0])
-        numbers = _map_numbers(mapper([rois[:, 1:]]), scales)
-
-        if is_readable(numbers):
-            rows = [(numbers == i).nonzero()[:, 0] for i in range(len(maps))]
-            parts = [self._pool(m, rois[rows[i]], scales[i]) for i, m in enumerate(maps)]
-            return torch.cat(parts).index_select(0, torch.cat(rows).argsort()).to(maps[0].dtype)
-        # Counting a map's boxes would stall a GPU, or break a graph. So each map takes them all,
-        # with the other maps' boxes moved off it, where they read nothing and give 0.
-        out: Tensor | None = None
-        for i, map in enumerate(maps):
-            own = torch.where(numbers[:, None] == i, rois[:, 1:], -4 / scales[i])
-            part = self._pool(map, torch.cat([rois[:, :1], own], 1), scales[i])
-            out = part if out is None else out + part
-        assert out is not None
-        return out.to(maps[0].dtype)
+        level = _map_numbers(mapper([rois[:, 1:]]), scales)
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if any(isinstance(m, Ragged) for m in maps):
+                return self._pool_ragged(maps, rois, scales, level)
+        scale = torch.full_like(rois[:, :1].detach(), scales[0])
+        for i in range(1, len(scales)):
+            scale = torch.where(level[:, None] == i, scales[i], scale)
+        start, length = aligned_boxes(
+            (rois if self.box_grad else rois.detach()) * scale, 1.0, False
+        )
+        maps, bins = [m.to(maps[0].dtype) for m in maps], list(self.output_size)
+        return mean_of_samples(
+            maps,
+            start,
+            length,
+            bins,
+            self.sampling_ratio,
+            self.interpolation,
+            rois[:, 0].detach(),
+            level,
+        )
 
     def extra_repr(self) -> str:
         names = "featmap_names", "output_size", "sampling_ratio"

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from interpol import fields
-from interpol._custom import sample
 from interpol._warping import affine_pull
 from interpol.api import affine_grid, grid_pull, spline_coeff_nd
 from interpol.io._image import Array, Geometry, apply_matrix, as_matrix
+from interpol.primitives.points import sample
 from interpol.registration import _compare
 from interpol.registration._models import BSpline, Diffeomorphic
 from interpol.registration._optimiser import Stage, minimise

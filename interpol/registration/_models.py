@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from interpol import fields
-from interpol._engine.arguments import check_shape
+from interpol._core.arguments import check_shape
 from interpol.api import affine_grid
 
 Sizes = float | Sequence[float]

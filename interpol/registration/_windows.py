@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._custom import apply_tables
+from interpol.primitives.tables import apply_tables
 
 
 def tiny(like: Tensor) -> float:

@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
-from interpol import _backends
-from interpol._engine import names
-from interpol._engine.arguments import per_axis
-from interpol.backend import info
+from interpol._core import codes
+from interpol._core.arguments import per_axis
+from interpol.backend import DEVICES, info, loaded
 
-_BOUNDS = tuple(row.split()[0] for row in names.BOUNDS)
+_BOUNDS = tuple(row.split()[0] for row in codes.BOUNDS[: codes.CUT])
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,13 @@ class Case:
 
 
 def _serves(name: str, device: str) -> bool:
-    return _backends.BACKENDS[name][0] in (None, device)
+    return DEVICES[name] in (None, device)
 
 
 def backends_for(device: str) -> list[str]:
     """The back ends that run here on a type of device, each under one name."""
     usable = (name for name in info().available if _serves(name, device))
-    return list({id(_backends.load(name, torch.device(device))): name for name in usable}.values())
+    return list({loaded(name).name: name for name in usable}.values())
 
 
 def _targets(backends: Iterable[str] | None) -> list[tuple[str, str]]:
@@ -47,8 +46,8 @@ def _targets(backends: Iterable[str] | None) -> list[tuple[str, str]]:
     if backends is None:
         return [(name, device) for device in devices for name in backends_for(device)]
     backends, available = list(backends), info().available
-    if unknown := [name for name in backends if name not in _backends.BACKENDS]:
-        raise ValueError(f"cases: unknown back ends {unknown}; choose from {[*_backends.BACKENDS]}")
+    if unknown := [name for name in backends if name not in DEVICES]:
+        raise ValueError(f"cases: unknown back ends {unknown}; choose from {[*DEVICES]}")
     return [(n, d) for d in devices for n in backends if n in available and _serves(n, d)]
 
 

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options
-from interpol._engine.arguments import Flag, PerAxis, check_shape, check_tensor, margin_of, per_axis
-from interpol._engine.grids import add_identity_grid, apply_matrix
+from interpol._core import codes
+from interpol._core.arguments import Flag, PerAxis, check_shape, check_tensor, margin_of, per_axis
+from interpol._core.grids import apply_matrix
+from interpol._core.options import Options
+from interpol.api import add_identity_grid
 
 
 def to_lattice(x: Tensor, offset: float = 0.0) -> Tensor:
@@ -106,5 +107,5 @@ def kink_distance(
     ndim = grid.shape[-1] if grid.dim() else 0
     shape = check_shape("kink_distance", shape, ndim, 1)
     per_axes = per_axis("interpolation", interpolation, ndim), per_axis("bound", bound, ndim)
-    o = Options(torch.float64, *per_axes, [], margin_of(extrapolate))
+    o = Options(torch.float64, *per_axes, lattice=[], margin=margin_of(extrapolate))
     return distances(grid.detach().double(), shape, o, derivatives)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from interpol._backends.options import Options
-from interpol._engine.internals import observing
+from interpol._core.options import Options
+from interpol._dispatch.internals import observing
 from interpol.testing import _kinks
 
 # Each primitive of Points: where its coordinates are, where its image is, and what it adds to nu.
@@ -40,7 +40,7 @@ class Site(NamedTuple):
 
 def _points_site(name: str, args: Sequence[Any], derivatives: int) -> Site:
     coords, image, raised = _POINTS[name]
-    o = Options(*args[-len(Options._fields) :])
+    o = Options(*args[next(i for i, arg in enumerate(args) if isinstance(arg, torch.dtype)) :])
     shape = list(getattr(args[image], "shape", args[image]))[-len(o.order) :]
 
     def tracked() -> Tensor:

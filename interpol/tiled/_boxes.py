@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from interpol._backends import codes, filters
+from interpol._core import codes, filters
 
 # One range for each axis.
 Region = tuple[range, ...]
@@ -24,8 +24,6 @@ Box = tuple[tuple[range, ...], ...]
 
 # What may remain of a false edge at the taps, relative to the samples.
 _DECAY = {torch.float32: 1e-6, torch.float64: 1e-12}
-# Where the left mirror stands.
-_MIRRORS = {codes.DCT1: 0.0, codes.DCT2: -0.5, codes.DST1: -1.0, codes.DST2: -0.5}
 
 
 def halo_of(order: int, real: torch.dtype) -> int:
@@ -119,7 +117,7 @@ class Axis(NamedTuple):
         return (range(head), range(first - seam + n, n)), first - head if seam else 0
 
     def _mirrored(self, first: int, last: int) -> tuple[tuple[range, ...], int]:
-        n, mirror = self.size, _MIRRORS[self.bound]
+        n, mirror = self.size, -codes.MIRROR_GAPS[self.bound] / 2
         length = max(int(n - 1 - 2 * mirror), 1)  # from one mirror to the next
         copies = [(i - math.ceil(mirror)) // length for i in (first, last)]
         ends = [

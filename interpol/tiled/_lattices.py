@@ -8,10 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._engine import separable
-from interpol._engine.anchors import Lattice, positions_at, stretch_of
-from interpol._engine.separable import SplineTable, Table
+from interpol._core import codes
+from interpol._core.anchors import Lattice, box_of, positions_at, stretch_of
+from interpol._core.arguments import code_of
+from interpol._core.boxes import BoxAxis, Table, largest
+from interpol._core.tables import TableOptions
+from interpol._lattices import Plan, closed_margin, without_edges
+from interpol.primitives.boxes import with_fill
+from interpol.primitives.tables import apply_tables
 from interpol.tiled._boxes import Axis, Region, shape_of
 from interpol.tiled._pieces import Geometry, Piece, Settings
 from interpol.tiled._reading import Array
@@ -21,7 +25,7 @@ _TAP_BYTES = 128
 
 
 def positions(axis: Lattice, span: range) -> Tensor:
-    return positions_at(axis, torch.arange(span.start, span.stop, dtype=torch.float64))[0]
+    return positions_at(axis, torch.arange(span.start, span.stop, dtype=torch.float64))
 
 
 def matrix_of(lattices: list[Lattice]) -> Array:
@@ -29,9 +33,29 @@ def matrix_of(lattices: list[Lattice]) -> Array:
     return np.column_stack([np.diag(ends[:, 1] - ends[:, 0]), ends[:, 0]])
 
 
-def _localised(axis: Axis, found: SplineTable) -> tuple[tuple[range, ...], SplineTable]:
+def _table(p: Plan, d: int, span: range) -> Table:
+    """Rows `span` of the table that `on_lattices` has the back end make for axis d."""
+    axis = p.axes[d]
+    start, step, per = box_of(axis)
+    o = TableOptions(
+        torch.float64,
+        codes.VALUES,
+        shape=[axis.points],
+        size=[],
+        order=[p.order[d]],
+        bound=[p.bound[d]],
+        anchor=[code_of("anchor", axis.anchor)],
+        per=[per],
+        filter=codes.WIDENED if p.antialias and stretch_of(axis) > 1 else codes.POINT,
+        margin=codes.NO_WINDOW if p.margin is None else p.margin,
+    )
+    start, step = torch.tensor([[start], [step]], dtype=torch.float64)
+    return BoxAxis(start, step, axis.size, 0, o, largest).table(torch.arange(span.start, span.stop))
+
+
+def _localised(axis: Axis, found: Table) -> tuple[tuple[range, ...], Table]:
     """The samples that a table needs, and the table that reads them laid end to end."""
-    taps, n = found.table.taps, axis.size
+    taps, n = found.taps, axis.size
     used = taps[taps >= 0].unique().tolist() or [0]
     low, high = used[0], used[-1]
     if axis.bound == codes.DFT and len(used) > 1:
@@ -43,11 +67,11 @@ def _localised(axis: Axis, found: SplineTable) -> tuple[tuple[range, ...], Splin
     spans, _ = Axis(n, 0, bound, halo=axis.halo).cover(low, high)
     last = spans[-1].start - sum(map(len, spans[:-1]))
     taps = torch.where(taps >= spans[-1].start, taps - last, taps)
-    return spans, found._replace(table=Table(taps, found.table.weight))
+    return spans, found._replace(taps=taps)
 
 
 class _Tables(Piece):
-    def __init__(self, s: Settings, region: Region, tables: list[SplineTable], held: int) -> None:
+    def __init__(self, s: Settings, region: Region, tables: list[Table], held: int) -> None:
         spans, self._tables = zip(*map(_localised, s.axes, tables), strict=True)
         self.region, self.box, self.held = region, spans, held
         # No pass is larger than the box or the region. The rest adds the fill, and rounds.
@@ -56,21 +80,29 @@ class _Tables(Piece):
 
     def sample(self, s: Settings, coefficients: Array, out: Array) -> None:
         if not s.labels:
-            image = torch.from_numpy(coefficients)
-            s.store(separable.pull_axes(image, list(self._tables), s.options(s.real)), out)
+            taps, weights, lost = zip(*self._tables, strict=True)
+            image = torch.from_numpy(coefficients)[None]
+            values = apply_tables(image, list(taps), [weight.to(s.real) for weight in weights])
+            if s.fill != 0:
+                values = with_fill(values, [share[None].to(s.real) for share in lost], s.fill)
+            s.store(values[0], out)
             return
         # Order 0: each point copies one label, unless its tap is absent or negated.
-        taps = [found.table.taps[:, 0].numpy() for found in self._tables]
-        out[...] = coefficients[(slice(None), *np.ix_(*taps))]
+        firsts = [found.taps[0, :, 0].numpy() for found in self._tables]
+        out[...] = coefficients[(slice(None), *np.ix_(*firsts))]
         for d, found in enumerate(self._tables):
-            lost = (taps[d] < 0) | (found.table.weight[:, 0].numpy() <= 0)
-            np.moveaxis(out, d + 1, 0)[lost] = int(s.fill)
+            absent = (firsts[d] < 0) | (found.weight[0, :, 0].numpy() <= 0)
+            np.moveaxis(out, d + 1, 0)[absent] = int(s.fill)
 
 
 @dataclass(frozen=True)
 class Separable(Geometry):
     lattices: list[Lattice]
     antialias: bool = False
+    # Where the points are prefiltered, the whole resize: one run samples, and a second filters
+    # them and applies the window and the fill. See `without_edges`.
+    split: Plan | None = None
+    second: bool = False
 
     def _stretches(self) -> list[float]:
         return [max(step, 1.0) if self.antialias else 1.0 for step in self.steps()]
@@ -82,12 +114,24 @@ class Separable(Geometry):
     def locate(self, s: Settings, region: Region, field: Any, room: int) -> Piece | None:
         if (held := self._table_bytes(s, region)) > room:
             return None
-        o, rows = s.options(s.real), zip(self.lattices, region, self._stretches(), strict=True)
-        tables = [
-            separable.spline_table(positions(axis, span), axis.size, d, o, stretch)
-            for d, (axis, span, stretch) in enumerate(rows)
-        ]
-        return _Tables(s, region, tables, held)
+        return _Tables(s, region, [self._table(s, d, span) for d, span in enumerate(region)], held)
+
+    def _table(self, s: Settings, d: int, span: range) -> Table:
+        if self.split is None:
+            margin = closed_margin(s.margin)
+            return _table(
+                Plan(self.lattices, s.order, s.bound, s.bound, margin, self.antialias, [], []),
+                d,
+                span,
+            )
+        inner, edges = without_edges(self.split)
+        if not self.second:
+            table = _table(inner, d, span)
+            return table._replace(lost=torch.zeros_like(table.lost))
+        own = torch.arange(span.start, span.stop).view(1, -1, 1)
+        return Table(
+            own, 1 - _table(edges, d, span).lost[..., None], _table(self.split, d, span).lost
+        )
 
     def steps(self) -> list[float]:
         return [stretch_of(axis) for axis in self.lattices]

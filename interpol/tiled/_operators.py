@@ -13,19 +13,21 @@ import numpy.typing as npt
 import torch
 from dask.utils import format_bytes, parse_bytes
 
-from interpol._backends import codes
-from interpol._engine import anchors
-from interpol._engine.anchors import Anchor, Factor, Lattice, Shape
-from interpol._engine.arguments import (
+from interpol._core import anchors, codes
+from interpol._core.anchors import Lattice
+from interpol._core.arguments import (
+    Anchor,
+    Factor,
     Flag,
     Number,
     PerAxis,
+    Shape,
     as_float,
     check_shape,
     margin_of,
     per_axis,
 )
-from interpol.fields._lattices import voxel_ratio
+from interpol._lattices import plan_of, without_edges
 from interpol.io._values import check_fill
 from interpol.tiled import _graph
 from interpol.tiled._boxes import block_shape
@@ -262,7 +264,10 @@ def warp(
     vectors, lookup = rows[:, :-1], None
     if out != size and 0 not in out:
         lattices = _lattices("warp", size, None, out, anchor)[:ndim]
-        vectors, lookup = vectors * [voxel_ratio(axis) for axis in lattices], matrix_of(lattices)
+        vectors = vectors * [
+            points / samples for samples, points in map(anchors.spacing_of, lattices)
+        ]
+        lookup = matrix_of(lattices)
     geometry = Displaced(rows, vectors, size, stored, lookup)
     return call.run(call.settings(ndim), geometry, out, held)
 
@@ -299,15 +304,18 @@ def resize(
     if labels and max(s.order) > 0 and 0 not in out:
         return call.run(s, Affine(matrix_of(lattices)), out)
     geometry = Separable(lattices, bool(antialias) and not labels)
-    filters = s.options(s.real)._replace(order=s.filters)
-    before, after = anchors.filter_orders(lattices, filters, geometry.antialias)
+    plan = plan_of(lattices, s.order, s.bound, extrapolate, max(s.filters) > 1, geometry.antialias)
+    before, after = ([k * (k > 1) for k in orders] for orders in (plan.on_samples, plan.on_points))
     s = dataclasses.replace(s, filters=before)
     if max(after) == 0 or 0 in out:
         return call.run(s, geometry, out)
 
     # Axes that shrink are prefiltered afterwards, where a halo costs far fewer samples.
     wide = np.result_type(s.stored, s.dtype, np.float32)
+    geometry, bound = dataclasses.replace(geometry, split=plan), without_edges(plan)[0].filter_bound
     first = call.run(dataclasses.replace(s, dtype=wide, keeps_local=True), geometry, out)
     call.source = as_source("resize", "source", first)
-    s = Settings(out, [0] * len(out), s.bound, codes.NO_WINDOW, s.fill, after, False, wide, s.dtype)
-    return call.run(s, Separable([Lattice(m, m, "f", 1.0) for m in out]), out)
+    s = Settings(out, [0] * len(out), bound, codes.NO_WINDOW, s.fill, after, False, wide, s.dtype)
+    return call.run(
+        s, Separable([Lattice(m, m, "f", 1.0) for m in out], split=plan, second=True), out
+    )

@@ -75,11 +75,13 @@ def _resample(
 ) -> da.Array:
     moving, fixed = lifted(moving, transform.ndim), lifted(fixed, transform.ndim)
     square = transform.voxel_matrix(fixed, moving)
-    o = voxel_options(torch.float32, order, fixed.ndim)
+    o = voxel_options(order)
     held = as_source("resample", "source", source)
-    call = Call("resample", held, o.order, o.bound, False, True, fill, labels, None, chunks, memory)
+    call = Call(
+        "resample", held, order, o["bound"], False, True, fill, labels, None, chunks, memory
+    )
     s = call.settings(fixed.ndim)
-    s = dataclasses.replace(s, margin=o.margin, physical=True, keeps_local=order > 0)
+    s = dataclasses.replace(s, margin=o["margin"], physical=True, keeps_local=order > 0)
     if s.dtype.kind != "c":
         check_fill(fill, torch_dtype(s.dtype))
     if antialias and not labels and any(sigmas := sigmas_of(square)):

@@ -17,21 +17,17 @@ import torch
 from dask.utils import format_bytes
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options
-from interpol._engine import sampling
+from interpol._core import codes
+from interpol._core.arguments import margin_of
+from interpol._core.arrays import to_tensor, torch_dtype
 from interpol.io._resampling import blur
 from interpol.io._values import around_missing, to_type, vote_labels
-from interpol.ndimage._arrays import to_tensor
+from interpol.primitives.prefilter import spline_coeff_nd
 from interpol.tiled._boxes import Axis, Box, Region, as_box, halo_of, halves, shape_of, slices
 from interpol.tiled._reading import Array, read
 
 # Bytes, from which a tile takes long enough to hide a trim of the heap.
 _LARGE_TILE = 1 << 22
-
-
-def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
-    return to_tensor(np.empty(0, dtype), "dtype").dtype
 
 
 @dataclass(frozen=True)
@@ -63,9 +59,12 @@ class Settings:
         columns = zip(self.size, self.order, self.bound, self.filters, blurs, strict=True)
         return [Axis(n, k, b, self.margin, halo_of(f, self.real) + r) for n, k, b, f, r in columns]
 
-    def options(self, dtype: torch.dtype) -> Options:
-        o = Options(dtype, self.order, self.bound, [], self.margin, self.fill)
-        return o._replace(round_up=self.physical, closed=self.physical)
+    def options(self) -> dict[str, Any]:
+        """For `sample`."""
+        options = {"interpolation": self.order, "bound": self.bound, "fill": self.fill}
+        if self.physical:
+            return options | {"margin": self.margin, "ties": "up"}
+        return options | {"extrapolate": [margin_of(k) for k in range(3)].index(self.margin)}
 
     @property
     def masks(self) -> bool:
@@ -110,8 +109,10 @@ class Settings:
         if max(self.filters) < 2:
             return samples
         fill = self.fill if self.fills(box) else 0.0
-        o = self.options(self.real)._replace(order=self.filters, fill=fill)
-        return sampling.coefficients(to_tensor(samples, "source"), o).numpy()
+        image, ndim = to_tensor(samples, "source"), len(self.size)
+        return spline_coeff_nd(
+            image, self.filters, self.bound, ndim, fill=fill, dtype=self.real
+        ).numpy()
 
     def store(self, values: Tensor, out: Array) -> None:
         if values.is_floating_point() and out.dtype.kind in "biu":

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._engine import points
+from interpol._core import codes
+from interpol.primitives.points import sample
 from interpol.tiled._boxes import Axis, Box, Region, as_box, blocks, shape_of, slices
 from interpol.tiled._pieces import Geometry, Job, Piece, Settings
 from interpol.tiled._reading import Array, read
@@ -96,20 +96,19 @@ class _Points(Piece):
         far = max(max(-low, high) for low, high in _less(extents, origin)) > _FLOAT32_REACH
         real = torch.float64 if jumps or far else s.real
         coords = self.coords(block, np.array(origin, float), real)
-        o = s.options(image.dtype)._replace(source=self.source)
+        o: dict[str, Any] = s.options() | {"dtype": image.dtype, "point_axes": len(block)}
         if self.source == codes.MATRIX:
-            o = o._replace(lattice=[len(span) for span in block])
-        if s.labels:
-            values = points.vote(image, coords, None, o)
-        elif real == torch.float32 and s.margin >= 0:
+            o["shape"] = [len(span) for span in block]
+        if real == torch.float32 and s.margin >= 0 and not s.labels:
             # The window is such a jump. The engine's, a little wider, only saves work.
-            values = points.gather(image, coords, None, None, o._replace(margin=s.margin + 0.01))
+            o["margin"] = s.margin + 0.01
+            values = sample(image, coords, **o)
             if (outside := self._outside(s, block, extents)) is not None:
                 np.copyto(values.numpy(), s.fill, where=outside)
         else:
-            if max(s.order) > 1 and image.numel() <= 3 * out.size:
+            if max(s.order) > 1 and image.numel() <= 3 * out.size and not s.labels:
                 image = image.to(real)  # The engine's fastest loops have one type.
-            values = points.gather(image, coords, None, None, o)
+            values = sample(image, coords, **o)
         s.store(values, out)
 
 

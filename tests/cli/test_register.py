@@ -29,10 +29,8 @@ def test_the_whole_job(capsys):
     run("warp m.nrrd -t out/é/transform.nii.gz -o again.nii")
     assert_allclose(io.read_image("again.nii").data[middle], result.data[middle], atol=1e-4)
     run("warp atlas.mha -t out/é/transform.nii.gz -o labels.nii --labels")
-    found, expected = (
-        io.read_image("labels.nii").data,
-        io.resample(labels, fixed.geometry, truth, labels=True),
-    )
+    found = io.read_image("labels.nii").data
+    expected = io.resample(labels, fixed.geometry, truth, labels=True)
     assert found.unique().tolist() == [0, 5, 9]
     assert (found == expected.data)[middle].float().mean() > 0.97
     run("warp f.nii.gz -t out/é/transform.nii.gz --invert -r m.nrrd -o back.nii")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from interpol._backends import codes as c
-from interpol._backends.options import Options, shapes_of
+from interpol._core import codes as c
+from interpol._core.options import Options, shapes_of
 
 F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
 HARD = [math.nan, math.inf, -math.inf, 1e20, -1e20, 3e9, -0.5, 0.5, 1.5, 2.0, 0.0]

@@ -5,9 +5,10 @@ import math
 import pytest
 import torch
 
-from interpol._backends import codes, twin
+from interpol._backends import twin
 from interpol._backends.cuda import Cuda, points, sums
-from interpol._backends.options import Options
+from interpol._core import codes
+from interpol._core.options import Options
 from tests.gpu.cases import CASES, F32, F64, assert_same
 
 

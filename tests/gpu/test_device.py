@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import interpol
-from interpol._backends import codes
-from interpol._backends.options import Options
-from interpol._engine import points
+from interpol._core import codes
+from interpol._core.options import Options
+from interpol.primitives import _points_operators as points
 
 pytestmark = pytest.mark.gpu
 

@@ -6,11 +6,11 @@ import math
 import pytest
 import torch
 
-from interpol._backends import codes, twin
+from interpol._backends import twin
 from interpol._backends.cuda import Cuda, launcher, points, prefilter, sources
-from interpol._backends.filters import FilterOptions
-from interpol._backends.options import Options
-from interpol._backends.plan import TYPES
+from interpol._backends.structs import TYPES
+from interpol._core import codes
+from interpol._core.options import FilterOptions, Options
 from tests.gpu import shim
 from tests.gpu.cases import CALLS, CASES, F32, F64, Case, assert_same, channels_last
 

@@ -6,10 +6,10 @@ import shutil
 import pytest
 import torch
 
-from interpol._backends import codes
 from interpol._backends.cuda import Cuda, launcher, sources
-from interpol._backends.filters import FilterOptions
-from interpol._backends.plan import TYPES
+from interpol._backends.structs import TYPES
+from interpol._core import codes
+from interpol._core.options import FilterOptions
 from tests.gpu.cases import CALLS, CASES, F16, F32, F64, Case, channels_last
 from tests.gpu.nvrtc import Recorder, compile_for
 

@@ -14,7 +14,8 @@ from interpol import _backends
 from interpol._backends import cuda
 from interpol._backends.compiled import UnavailableError
 from interpol._backends.cuda import driver, launcher, sources
-from interpol._engine import shortcut
+from interpol._core.recent import Recent
+from interpol._dispatch import replay
 from tests.gpu import __main__ as command
 from tests.gpu.nvrtc import Recorder
 
@@ -34,7 +35,7 @@ def serve(monkeypatch):
         monkeypatch.setitem(_backends.BACKENDS, "cuda", ("cpu", load))
         monkeypatch.setitem(_backends.DEFAULTS, "cpu", "cuda")
         monkeypatch.setattr(_backends, "_resolved", {})
-        monkeypatch.setattr(shortcut, "_known", {})
+        monkeypatch.setattr(replay, "_launches", Recent())
 
     return install
 

@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from tests.transforms.reference import axis_matrix
+from tests.dispatch.reference import axis_matrix
 
 
 def read(image, point, order=1, bound="zero"):

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from interpol import ops, testing
-from interpol.ops import _attention
+from interpol.ops.deformable import attention as _attention
+from tests.dispatch.transforms import assert_same, backward, leaves
 from tests.ops import loops
-from tests.transforms.transforms import assert_same, backward, leaves
 
 attend = ops.multi_scale_deformable_attention
 SHAPES, STARTS = [(3, 4), (2, 1)], [0, 12]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from interpol import ops
-from tests.transforms.transforms import assert_same, backward, leaves
+from tests.dispatch.transforms import assert_same, backward, leaves
 
 peer = pytest.importorskip("torchvision.ops")
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from interpol import ops
-from tests.transforms import transforms
-from tests.transforms.operators import Module
-from tests.transforms.table import THOROUGH
-from tests.transforms.transforms import assert_same
+from tests.dispatch import transforms
+from tests.dispatch.operators import Module
+from tests.dispatch.table import THOROUGH
+from tests.dispatch.transforms import assert_same
 
 
 def rand(*shape):
@@ -118,7 +118,7 @@ def test_compile(function, backend):
 
 @each_case()
 def test_onnx(function):
-    from tests.transforms.test_onnx import exported
+    from tests.dispatch.test_onnx import exported
 
     make = CASES[function][0]
     run, inputs = exported(Module(function).eval(), make(5)), make(5)

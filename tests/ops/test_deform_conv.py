@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from interpol import _backends, ops, testing
-from interpol.ops import _chunks
+from interpol.primitives import _matmul_chunks as _chunks
+from tests.dispatch.transforms import assert_same, backward, leaves, three_backwards
 from tests.ops import loops
-from tests.transforms.transforms import assert_same, backward, leaves, three_backwards
 
 
 def operands(size=(7, 6), kernel=(3, 2), groups=2, fields=3, batch=2, dtype=torch.float64, **conv):
@@ -97,8 +97,8 @@ def test_training_never_holds_all_the_columns(monkeypatch, form):
     inputs = leaves(torch.randn(shape) for shape in shapes)
     image, made, saved, run = inputs[0].numel(), [], [], _backends.run
 
-    def noting(name, *args):
-        out = run(name, *args)
+    def noting(name, first, *args):
+        out = run(name, first, *args)
         made.extend(t.numel() for t in (*args, out) if torch.is_tensor(t))
         return out
 
@@ -192,7 +192,7 @@ def test_wild_offsets(engine):
         ("weight", lambda t: t[:3], RuntimeError, "weight must be"),
         ("input", lambda t: t[0], RuntimeError, "input must be"),
         ("input", lambda t: t[..., :0], ValueError, "empty spatial axis"),
-        ("input", lambda t: t.long(), TypeError, "input must hold floats"),
+        ("input", lambda t: t.long(), TypeError, "input must be floating point"),
         ("interpolation", "bicubic", ValueError, "interpolation must be"),
     ],
 )

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from interpol import ops, testing
+from tests.dispatch.transforms import assert_same, backward, leaves
 from tests.ops import loops
-from tests.transforms.transforms import assert_same, backward, leaves
 
 # Ordinary, off the edge, on ties, inverted, and outside.
 ROIS = torch.tensor(
@@ -28,8 +28,8 @@ def test_values_from_mxnet(engine):
     pool = engine.wrap(ops.deform_ps_roi_pool)
     data, rois = torch.arange(16.0).view(1, 1, 4, 4), torch.tensor([[0.0, 1, 1, 2, 2]])
     trans = torch.tensor([1, -0.5]).view(1, 2, 1, 1)
-    assert pool(data, rois, None, 1, 1, 1, 1, 0, 2).item() == 5
-    assert pool(data, rois, trans, 1, 1, 1, 1, 0, 2).item() == 5
+    assert pool(data, rois, None, 1, 1, 1, 1, 0, 2, 0).item() == 5
+    assert pool(data, rois, trans, 1, 1, 1, 1, 0, 2, 0).item() == 5
     assert pool(data, rois, trans, 1, 1, 1, 1, 0, 2, 0.125).item() == 4.75
 
 

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 
 from interpol import ops
-from tests.transforms.transforms import assert_same
+from tests.dispatch.transforms import assert_same
 
 
 @pytest.fixture

@@ -220,7 +220,7 @@ def test_script_trace_and_compile():
 
 @pytest.mark.parametrize("earlier", [False, True])
 def test_onnx_has_the_standard_operator(earlier):
-    onnxruntime = importlib.import_module("tests.transforms.test_onnx").onnxruntime
+    onnxruntime = importlib.import_module("tests.dispatch.test_onnx").onnxruntime
     model, shapes = Upright().eval(), [{0: torch.export.Dim.DYNAMIC}] * 3
     if earlier:
         program = torch.export.export(model, example(9), dynamic_shapes=shapes)

@@ -4,20 +4,12 @@ import pytest
 import torch
 
 from interpol import ops
-from interpol.ops import poolers
-from tests.transforms.operators import Module
-from tests.transforms.table import THOROUGH
-from tests.transforms.transforms import assert_same, backward
+from tests.dispatch.operators import Module
+from tests.dispatch.table import THOROUGH
+from tests.dispatch.transforms import assert_same, backward
 
 NAMES, IMAGES = ["c", "a", "b"], [(64, 50), (60, 80)]
 OPTIONS = {"canonical_scale": 16, "canonical_level": 3}
-
-
-@pytest.fixture(params=["counted", "masked"])
-def route(request, monkeypatch):
-    """The second is taken where the boxes cannot be read, as on a GPU."""
-    if request.param == "masked":
-        monkeypatch.setattr(poolers, "is_readable", lambda tensor: False)
 
 
 def pyramid(strides=(4, 8, 16), dtype=torch.float64):
@@ -38,7 +30,7 @@ def calling(pooler, lists):
 
 
 @pytest.mark.parametrize(("strides", "ratio"), [((4, 8, 16), 2), ((2, 4), -1), ((8,), 2)])
-def test_against_torchvision(route, engine, strides, ratio):
+def test_against_torchvision(engine, strides, ratio):
     peer = pytest.importorskip("torchvision.ops").MultiScaleRoIAlign
     ours, theirs = (
         kind(NAMES, (2, 3), ratio, **OPTIONS) for kind in (ops.MultiScaleRoIAlign, peer)
@@ -51,14 +43,14 @@ def test_against_torchvision(route, engine, strides, ratio):
     assert repr(ours) == repr(theirs)
 
 
-def test_a_skipped_octave_goes_to_the_nearest_map(route):
+def test_a_skipped_octave_goes_to_the_nearest_map():
     maps = [torch.full_like(m, i) for i, m in enumerate(pyramid((2, 16)))]
     lists = [torch.tensor([[0.0, 0, side, side] for side in (4, 8, 16, 32)])]
     out = calling(ops.MultiScaleRoIAlign(NAMES, 1, 2, **OPTIONS), lists)(*maps)
     assert out[:, 0].flatten().tolist() == [0, 0, 1, 1]
 
 
-def test_hard_boxes(route):
+def test_hard_boxes():
     pooler, maps, lists = ops.MultiScaleRoIAlign(NAMES, 2, 2, **OPTIONS), pyramid(), [boxes(4)]
     lists[0][2] = torch.tensor([20, 9, 3, 30])
     expected = calling(pooler, lists)(*maps)
@@ -72,7 +64,7 @@ def test_hard_boxes(route):
     assert calling(pooler, [boxes(3, torch.float32)])(*(m.half() for m in maps)).dtype == torch.half
 
 
-def test_box_grad(route):
+def test_box_grad():
     pooler = ops.MultiScaleRoIAlign(NAMES, 2, 2, interpolation=3, box_grad=True, **OPTIONS)
     maps, given = pyramid(), boxes(5).requires_grad_()
     assert torch.autograd.gradcheck(lambda b: calling(pooler, [b])(*maps), given, fast_mode=True)
@@ -88,11 +80,32 @@ def test_bad_arguments():
         with pytest.raises(ValueError, match=message):
             pooler(maps, [boxes(1)], images)
     pooler({"0": fine}, [boxes(1)], IMAGES)
-    with pytest.raises(ValueError, match="got 2 maps after 1"):
+    pooler.scales = [0.25]
+    with pytest.raises(ValueError, match="got 2 maps, but 1 scales"):
         pooler({"0": fine, "1": coarse}, [boxes(1)], IMAGES)
     assert repr(ops.MultiScaleRoIAlign(["0"], 7, 2)) == (
         "MultiScaleRoIAlign(featmap_names=['0'], output_size=(7, 7), sampling_ratio=2)"
     )
+
+
+@pytest.mark.parametrize("form", [lambda module: module, torch.jit.script])
+def test_each_pyramid_has_its_own_scales_unless_they_were_set(form):
+    def make():
+        return ops.MultiScaleRoIAlign(NAMES, 2, 2, **OPTIONS)
+
+    pooler, lists, first, second = form(make()), [boxes(9)], pyramid((2, 4)), pyramid((8, 16))
+    for maps in first, second, pyramid():
+        assert_same(calling(pooler, lists)(*maps), calling(make(), lists)(*maps))
+    pooler.scales = [0.25]
+    assert_same(calling(pooler, lists)(second[0]), ops.roi_align(second[0], lists, 2, 0.25, 2))
+
+
+def test_scales_that_were_set_to_the_inferred_ones_stay():
+    pooler, lists = ops.MultiScaleRoIAlign(NAMES, 2, 2), [boxes(3)]
+    calling(pooler, lists)(*pyramid([4]))
+    pooler.scales = [0.25]
+    calling(pooler, lists)(*pyramid([8]))
+    assert pooler.scales == [0.25]
 
 
 def test_no_value_is_read_off_the_cpu():
@@ -111,7 +124,7 @@ def test_script():
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("form", ["compile", "trace", "onnx"])
 def test_graphs(form):
-    from tests.transforms.test_onnx import exported
+    from tests.dispatch.test_onnx import exported
 
     def make():
         pooler = ops.MultiScaleRoIAlign(NAMES, 2, 2, **OPTIONS)

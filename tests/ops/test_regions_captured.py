@@ -12,8 +12,8 @@ from interpol.ops.ps_roi_align import PSRoIAlign, ps_roi_align
 from interpol.ops.ps_roi_pool import PSRoIPool
 from interpol.ops.roi_align import RoIAlign, roi_align
 from interpol.ops.roi_pool import RoIPool, roi_pool
+from tests.dispatch.table import THOROUGH
 from tests.ops.test_regions import F32, F64, FUNCTIONS, assert_near, each_function, random_rois
-from tests.transforms.table import THOROUGH
 
 MODULES = [
     (RoIAlign, (2, 1, -1)),
@@ -86,7 +86,7 @@ def test_a_trace_holds_for_larger_boxes_and_maps():
 
 
 def test_onnx_with_free_sizes():
-    exported = importlib.import_module("tests.transforms.test_onnx").exported
+    exported = importlib.import_module("tests.dispatch.test_onnx").exported
     free = torch.export.Dim.DYNAMIC
     shapes = {0: free, 2: free, 3: free}, {0: free}
     model = Heads(roi_pool).eval()

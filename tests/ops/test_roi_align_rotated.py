@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from interpol import _backends, ops, testing
+from tests.dispatch.transforms import assert_same, backward, leaves
 from tests.ops import loops
-from tests.transforms.transforms import assert_same, backward, leaves
 
 # Ordinary, off the edge, tiny, inverted, and outside.
 ROIS = torch.tensor(
@@ -66,7 +66,7 @@ def test_a_huge_box_costs_no_more_than_the_map(monkeypatch):
         [[0, 3, 3, 2, 2, 0.0]] * 50 + [[0, 3, 3, 4e4, 4e4, 0], [0, 0, 0, 1e30, 1e30, 1]]
     )
     counts, run = [], _backends.run
-    monkeypatch.setattr(_backends, "run", lambda *a: counts.append(a[2].numel() // 2) or run(*a))
+    monkeypatch.setattr(_backends, "run", lambda *a: counts.append(a[3].numel() // 2) or run(*a))
     out = ops.roi_align_rotated(torch.ones(1, 1, 6, 6), rois, 1).flatten()
     assert sum(counts) < 1000
     # Samples lie on the integers, of which -1 to 6 count.

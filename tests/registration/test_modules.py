@@ -116,10 +116,13 @@ def test_models_neither_read_from_the_host_nor_write_to_it(kind):
 
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            assert not any(n in str(function) for n in ("lift_fresh", "local_scalar", "matrix_exp"))
-            return function(*args, **kwargs or {})
+            assert not any(n in str(function) for n in ("local_scalar", "matrix_exp"))
+            out = function(*args, **kwargs or {})
+            assert "lift_fresh" not in str(function) or out.is_cpu
+            assert "_to_copy" not in str(function) or out.device == args[0].device
+            return out
 
-    model = kind((9, 12))
+    model = kind((9, 12)).to("meta")
     with Watch():
         model()
 

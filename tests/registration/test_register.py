@@ -10,8 +10,8 @@ from torch.testing import assert_close
 import interpol
 from interpol import fields, io
 from interpol.registration import LocalCorrelation, Registration, register
+from tests.dispatch.table import THOROUGH
 from tests.registration.scenes import error, oblique, smooth_field, texture, turn, warped
-from tests.transforms.table import THOROUGH
 
 SHAPE = (56, 64)
 IMAGE = texture(*SHAPE)

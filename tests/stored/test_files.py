@@ -15,6 +15,7 @@ from tests.stored import write
 from tests.stored.test_schemas import SCHEMAS
 
 FOLDER = Path(__file__).with_name("format1")
+FORMAT_1 = 24  # lines of schemas.txt
 CLOSE = {"rtol": 1e-5, "atol": 1e-5}
 PROGRAMS = {
     "scripted": "scripted.pt",
@@ -49,7 +50,7 @@ def test_the_models_hold_every_operator_of_their_release():
         with zipfile.ZipFile(FOLDER / file) as archive:
             for name in archive.namelist():
                 named.update(re.findall(rb"ops\.interpol\.(\w+)", archive.read(name)))
-    assert {f"interpol::{name.decode()}" for name in named} == {s.name for s in SCHEMAS[:24]}
+    assert {f"interpol::{name.decode()}" for name in named} == {s.name for s in SCHEMAS[:FORMAT_1]}
 
 
 def test_pickled_modules_give_their_values():

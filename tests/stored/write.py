@@ -134,7 +134,7 @@ def modules():
         (ops.DeformConv2d(4, 2, 1), (x, torch.randn(1, 2, 8, 8))),
         (ops.DeformConv3d(2, 2, 1), (volume, torch.randn(1, 3, 3, 3, 3))),
         (ops.DeformPSRoIPool(1.0, 1, 2, 2, trans_std=0.1), (x, rois, torch.randn(1, 2, 2, 2))),
-        (ops.DeformPSRoIPool(1.0, 1, 2, 2), (x, rois, torch.randn(1, 2, 2, 2))),
+        (ops.DeformPSRoIPool(1.0, 1, 2, 2, trans_std=0.0), (x, rois, torch.randn(1, 2, 2, 2))),
         (ops.FrozenBatchNorm2d(4), (x,)),
         (ops.GroupNorm(2, 4), (x,)),
         (ops.MultiScaleRoIAlign(["a", "b"], 2, 2), pyramid),

@@ -13,8 +13,7 @@ import zarr
 
 import interpol
 from interpol import tiled
-from interpol._engine import points
-from interpol.tiled import _pieces
+from interpol.tiled import _pieces, _points
 from interpol.tiled._boxes import shape_of
 from tests.tiled.test_values import ROTATION, assert_close, noise, whole
 
@@ -146,13 +145,13 @@ def test_the_graph_grows_with_the_tiles(kind):
 
 def test_each_task_keeps_to_one_thread(monkeypatch, threads):
     threads(3)
-    seen, gather = set(), points.gather
+    seen, sample = set(), _points.sample
 
-    def spy(*args):
+    def spy(*args, **options):
         seen.add((threading.current_thread() is threading.main_thread(), torch.get_num_threads()))
-        return gather(*args)
+        return sample(*args, **options)
 
-    monkeypatch.setattr(points, "gather", spy)
+    monkeypatch.setattr(_points, "sample", spy)
     result = tiled.affine_pull(noise(40, 40), np.eye(3), chunks=10)
     result.compute(scheduler="threads", num_workers=2)
     result.compute(scheduler="sync")

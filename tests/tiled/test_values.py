@@ -8,11 +8,11 @@ import torch
 
 import interpol
 from interpol import fields, tiled
-from interpol._engine import anchors
+from interpol._core import anchors
 from interpol.tiled import _lattices
-from tests.transforms.table import THOROUGH
+from tests.dispatch.table import EXHAUSTIVE
 
-SEEDS = range(1500 if THOROUGH else 32)
+SEEDS = range(1500 if EXHAUSTIVE else 32)
 
 
 def whole(function, *arrays, **options):
@@ -160,7 +160,7 @@ def test_the_window_is_as_sharp_as_float64(edge):
 @pytest.mark.parametrize("factor", [0.0, 0.37])
 def test_a_tile_has_the_positions_of_the_whole(anchor, factor):
     axis = anchors.Lattice(37, 100, anchor, factor)
-    expected, _ = anchors.positions(axis, torch.empty(0, dtype=torch.float64))
+    expected = anchors.positions_at(axis, torch.arange(37, dtype=torch.float64))
     assert torch.equal(_lattices.positions(axis, range(11, 30)), expected[11:30])
 
 

@@ -1,21 +1,20 @@
 """The CUDA back end: the kernels of cuda/device, specialised by NVRTC at first use."""
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.compiled import Compiled, UnavailableError
-from interpol._backends.cuda import points, prefilter, product, suppress, tables
+from interpol._backends.compiled import Compiled, Launch, UnavailableError
+from interpol._backends.cuda import points, prefilter, suppress, tables
 from interpol._backends.cuda.driver import CupyLauncher
 from interpol._backends.cuda.launcher import Launcher
-from interpol._backends.filters import Filter
-from interpol._backends.options import Options
-from interpol._backends.overlap import Overlap
-from interpol._backends.plan import Call, plan_call
-from interpol._backends.product import Buffers, Mode, Product
-from interpol._backends.tables import Table
+from interpol._backends.points import Call, plan_call
+from interpol._backends.structs import Filter, Overlap, Tables
+from interpol._core import codes
+from interpol._core.options import Options
+from interpol._core.tables import TableOperands, TableOptions
 
 
 def _check(launcher: Launcher) -> None:
@@ -24,7 +23,8 @@ def _check(launcher: Launcher) -> None:
         torch.tensor(data, dtype=torch.float32, device=launcher.device)
         for data in ([[10, 30, 70]], [[0.25], [1.5], [-0.5]], [[0, 0, 0]])
     )
-    o, expected = Options(torch.float32, [1], [codes.ZERO], []), [[15.0, 50.0, 5.0]]
+    o = Options(torch.float32, order=[1], bound=[codes.ZERO], lattice=[])
+    expected = [[15.0, 50.0, 5.0]]
     call = plan_call(o, image, coords, None, None)
     points.run(launcher, "gather", call, image, coords, None, None, out)
     try:
@@ -55,11 +55,14 @@ class Cuda(Compiled):
     def run_filter(self, plan: Filter, table: Tensor, source: Tensor, target: Tensor) -> None:
         prefilter.run(self.launcher(), plan, table, source, target)
 
-    def run_table(self, kernel: str, plan: Table, *buffers: Tensor | None) -> None:
-        tables.run(self.launcher(), kernel, plan, *buffers)
+    def plan_tables(self, *args: Any) -> Launch:
+        o = args[-1]
+        if tables.goes_by_axes(TableOperands(*args[:-1]), o):
+            return lambda *x: tables.by_axes(self.tables, TableOperands(*x), o)
+        return super().plan_tables(*args)
 
-    def run_product(self, mode: Mode, plan: Product, b: Buffers) -> None:
-        product.run(self.launcher(), mode, plan, b)
+    def run_tables(self, plan: Tables, x: TableOperands, out: Tensor, o: TableOptions) -> None:
+        tables.run(self.launcher(), plan, x, out)
 
     def run_suppress(
         self, plan: Overlap, boxes: Tensor, classes: Tensor | None, keep: Tensor

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
 from interpol._backends.cuda.launcher import WARP, Launcher, index_type
 from interpol._backends.cuda.sources import C_TYPES, Kernel, template
 from interpol._backends.cuda.sums import FixedPoint, add_in_fixed_point, fixed_point
-from interpol._backends.plan import MAX_DIMS, TYPES, Call, Layout, Plan, Walk, fields
+from interpol._backends.points import Call
+from interpol._backends.structs import MAX_DIMS, TYPES, Layout, Plan, Walk, fields
+from interpol._core import codes
 
 _BUFFERS = ("image", "coords", "weight", "offsets", "values", "grad_coords", "grad_weight")
 _WEIGHTED, _SUMMED, _FILLED, _FLAT = 1, 2, 4, 8
@@ -164,7 +165,11 @@ def run(launcher: Launcher, name: str, call: Call, *buffers: Tensor | None) -> N
         _alignment(t["values" if scatters else "image"], lookup),
         "grad_coords" in t,
         "grad_weight" in t,
-        scatters and torch.are_deterministic_algorithms_enabled(),
+        # Sums in fixed point are exact, however long.
+        scatters
+        and (
+            torch.are_deterministic_algorithms_enabled() or bool(call.plan and call.plan.long_sums)
+        ),
     )
     kernel, threads, params, fixed = _prepare(name, call, variant)
     if scatters:

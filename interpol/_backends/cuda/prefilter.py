@@ -6,8 +6,7 @@ from torch import Tensor
 
 from interpol._backends.cuda.launcher import THREADS, Launcher, index_type
 from interpol._backends.cuda.sources import C_TYPES, Kernel
-from interpol._backends.filters import Filter
-from interpol._backends.plan import fields
+from interpol._backends.structs import Filter, fields
 
 # This many lines side by side fill a sector of memory.
 _SIDE_BY_SIDE = 8

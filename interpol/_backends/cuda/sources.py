@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import interpol
 from interpol._backends.compiled import UnavailableError
+from interpol._backends.structs import layout_of
 
 OPTIONS = ("--std=c++17",)
 
-# The C++ type for each code of plan.TYPES.
+# The C++ type for each code of structs.TYPES.
 C_TYPES = (
     "interpol::Half",
     "interpol::BFloat",
@@ -43,9 +44,19 @@ class Kernel(NamedTuple):
 
     @property
     def source(self) -> str:
-        name, size = self.params.__name__, ctypes.sizeof(self.params)
-        check = f'static_assert(sizeof(interpol::{name}) == {size}, "Python has another {name}");'
-        return f"{_expanded(root() / 'device' / self.file)}\n{check}\n"
+        return f"{_expanded(root() / 'device' / self.file)}\n{_layout_checks(self.params)}"
+
+
+@functools.cache
+def _layout_checks(params: type[ctypes.Structure]) -> str:
+    """Asserts that each field lies where Python puts it."""
+    lines = []
+    for name, (offset, size) in layout_of(params).items():
+        struct, _, field = f"interpol::{name}".partition(".")
+        place = f"INTERPOL_OFFSET({struct}, {field}) == {offset} && " if field else ""
+        sized = f"sizeof({struct}::{field})" if field else f"sizeof({struct})"
+        lines.append(f'static_assert({place}{sized} == {size}, "Python has another {name}");\n')
+    return "".join(lines)
 
 
 def template(name: str, *arguments: str | int) -> str:

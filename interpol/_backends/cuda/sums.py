@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interpol._backends.cuda.launcher import Launcher
 from interpol._backends.cuda.sources import C_TYPES, Kernel
-from interpol._backends.plan import TYPES, fields
+from interpol._backends.structs import TYPES, fields
 
 _SIGNIFICAND = {torch.float32: 24, torch.float64: 53}
 

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from interpol._backends.cuda.launcher import THREADS, Launcher
 from interpol._backends.cuda.sources import C_TYPES, Kernel
-from interpol._backends.overlap import Overlap
-from interpol._backends.plan import fields
+from interpol._backends.structs import Overlap, fields
 
 _BITS = 64
 # Boxes in a round: a multiple of _BITS, and at most THREADS times as many.
@@ -35,10 +34,8 @@ def run(
     masks = boxes.new_empty((most, -(-most // _BITS)), dtype=torch.int64)
     for first in range(0, plan.count, ROUND):
         end = min(first + ROUND, plan.count)
-        params, threads = (
-            SuppressParams(plan, first=first, end=end),
-            (end - first) * -(-end // _BITS),
-        )
+        params = SuppressParams(plan, first=first, end=end)
+        threads = (end - first) * -(-end // _BITS)
         launcher.launch(
             pairs, threads, params, boxes=boxes, classes=classes, keep=keep, masks=masks
         )

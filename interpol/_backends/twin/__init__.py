@@ -14,20 +14,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._backends import filters
-from interpol._backends.filters import FilterOptions
-from interpol._backends.options import (
+from interpol._backends.overlap import by_score
+from interpol._backends.tables import axis_by_axis, check_values, sum_dtype
+from interpol._backends.twin import onnx, overlap, points, prefilter, regions, tables
+from interpol._core import boxes, codes, filters
+from interpol._core.options import (
+    FilterOptions,
     Options,
     Shapes,
+    arithmetic_dtype,
     gradient_shapes,
-    real_dtype,
+    has_long_sums,
     shape_or_none,
     shapes_of,
 )
-from interpol._backends.overlap import by_score
-from interpol._backends.product import ProductOptions, values_shape
-from interpol._backends.tables import TableOptions, TableShapes, dot_shapes, narrowed, table_shapes
-from interpol._backends.twin import onnx, overlap, points, prefilter, product, tables
+from interpol._core.tables import (
+    TableOperands,
+    TableOptions,
+    first_of,
+    is_separable,
+    maxima_at,
+    result_shape,
+    source_shapes,
+)
+from interpol._core.types import laid_out, narrowed, real_dtype, widest
 
 # Taps in a chunk: what fits a CPU's cache, and what keeps a GPU busy.
 _CPU_BUDGET, _DEVICE_BUDGET = 1 << 20, 1 << 25
@@ -50,28 +60,11 @@ def _is_empty(s: Shapes) -> bool:
     return any(n == 0 for n in (*s.batch, *s.images, s.channels, *s.points))
 
 
-def _lines(tensor: Tensor, s: TableShapes, dim: int, real: torch.dtype) -> Tensor:
-    """(items, outer, length, inner)."""
-    shape = [*s.batch, *tensor.shape[len(s.batch) :]]
-    outer, inner = math.prod(shape[len(s.batch) : dim]), math.prod(shape[dim:][1:])
-    return tensor.to(real).expand(shape).reshape(math.prod(s.batch), outer, shape[dim], inner)
-
-
-def _items(table: Tensor, s: TableShapes, dtype: torch.dtype) -> Tensor:
-    return table.to(dtype).expand(s.table).reshape(math.prod(s.batch), *s.table[-2:])
-
-
-def _by_axis(o: ProductOptions, index: Tensor, *others: Tensor) -> list[list[Tensor]]:
-    columns = product.used_columns(index, o.bins)
-    return [product.by_axis(table, o.bins, columns) for table in (index.long(), *others)]
-
-
-def _groups(o: ProductOptions) -> int:
-    return math.prod(o.bins) if o.grouped else 1
-
-
-def _fresh(out: Tensor, dtype: torch.dtype) -> Tensor:
-    return out.to(dtype).clone(memory_format=torch.contiguous_format)
+def _fresh(
+    out: Tensor, dtype: torch.dtype, channels_last: bool = False, channel_axis: int = 1
+) -> Tensor:
+    """A dense tensor that is no view: autograd forbids changing an operator's view in place."""
+    return laid_out(narrowed(out, dtype), channels_last, channel_axis).clone()
 
 
 class Twin:
@@ -103,7 +96,9 @@ class Twin:
         size = list(image.shape if isinstance(image, Tensor) else image)
         s = shapes_of(o, size, list(coords.shape), *map(shape_or_none, (weight, index, values)))
         operands = (t for t in (image, coords, weight, values) if isinstance(t, Tensor))
-        real = real_dtype([o.dtype, *(t.dtype for t in operands)])
+        real = (
+            torch.float32 if coords.is_mps else arithmetic_dtype(o, s, [t.dtype for t in operands])
+        )
         return s, None if _is_empty(s) else points.prepare(coords, weight, index, s, o, real)
 
     def gather(
@@ -111,15 +106,10 @@ class Twin:
     ) -> Tensor:
         s, p = self._prepare(o, image, coords, weight, index)
         if p is None:
-            return image.new_zeros(s.values, dtype=o.dtype)
+            return _fresh(image.new_zeros(s.values), o.dtype, o.channels_last, len(s.batch))
         labels = not o.dtype.is_floating_point
         out: Tensor = self._run(points.gather, image, p, o, labels, self._budget(image))
-        return out
-
-    def gather_into(
-        self, out: Tensor, image: Tensor, coords: Tensor, weight: Tensor | None, o: Options
-    ) -> None:
-        out.copy_(self.gather(image, coords, weight, None, o))
+        return _fresh(out, o.dtype, True, len(s.batch)) if o.channels_last else out
 
     def vote(self, image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
         return self.gather(image, coords, None, index, o)
@@ -133,10 +123,11 @@ class Twin:
         size: list[int],
         o: Options,
     ) -> Tensor:
-        _, p = self._prepare(o, size, coords, weight, index, values)
+        s, p = self._prepare(o, size, coords, weight, index, values)
         if p is None:
             return values.new_zeros(size, dtype=o.dtype)
-        out: Tensor = self._run(points.scatter, values, p, o, self._budget(values))
+        sums = widest(values) if not self._exporting and has_long_sums(o, s) else p.real
+        out: Tensor = self._run(points.scatter, values, p, o, sums, self._budget(values))
         return out
 
     def contract(
@@ -156,8 +147,8 @@ class Twin:
         else:
             outs = self._run(points.contract, image, values, p, o, wanted, self._budget(image))
         return (
-            outs[0].reshape(shapes[0]).to(coords.dtype),
-            outs[1].reshape(shapes[1]).to((coords if weight is None else weight).dtype),
+            _fresh(outs[0].reshape(shapes[0]), coords.dtype),
+            _fresh(outs[1].reshape(shapes[1]), (coords if weight is None else weight).dtype),
         )
 
     def prefilter(self, source: Tensor, o: FilterOptions) -> Tensor:
@@ -179,79 +170,62 @@ class Twin:
                 torch.tensor(table, dtype=real, device=source.device),
                 filters.end_indices(n, len(poles)),
             )
-        return out.reshape(shape).to(o.dtype).clone(memory_format=torch.contiguous_format)
+        return _fresh(out.reshape(shape), o.dtype)
 
-    def fuse(self, *operands: Any) -> None:
-        """As for the compiled back ends: there is no faster pass."""
+    def tables(self, *args: Any) -> Tensor:
+        x, o = TableOperands(*args[:-1]), args[-1]
+        shape, like = result_shape(x, o), first_of(x)
+        if like.is_cpu and not self._exporting:
+            check_values(x, o)
+        if any(isinstance(n, int) and n == 0 for n in shape):
+            out = like.new_zeros(shape)
+        elif not x.boxes:
+            out = self._given_tables(x, o)
+        elif self._exporting:
+            out = boxes.through_tables(self._given_tables, x, o, boxes.largest)
+        else:
+            out = boxes.by_size(self._given_tables, x, o)
+        return _fresh(out, o.dtype, o.channels_last)
 
-    def product_greatest(self, *operands: Any) -> None:
-        """Nor is there a faster way to the maxima than product_argmax."""
+    def _given_tables(self, x: TableOperands, o: TableOptions) -> Tensor:
+        size, like = source_shapes(x, o)[0], first_of(x)
+        real, budget = sum_dtype(x, o, every_sum=not self._exporting), self._budget(like)
+        weights, shape = [w.to(real) for w in x.weights], result_shape(x, o)
+        if any(
+            isinstance(n, int) and n == 0 for n in (*size, *o.shape, *(t.shape[2] for t in x.taps))
+        ):
+            return like.new_zeros(shape, dtype=o.dtype)
+        taps = [t.long() for t in x.taps]
+        if is_separable(x, o) and o.result != codes.WEIGHTS:
 
-    def table_apply(self, source: Tensor, index: Tensor, weight: Tensor, o: TableOptions) -> Tensor:
-        s = table_shapes(o, source.shape, index.shape, weight.shape)
-        if any(n == 0 for n in s.source + s.target + s.table):
-            return source.new_zeros(s.target, dtype=o.dtype)
-        real = real_dtype([source.dtype, weight.dtype, o.dtype])
-        operands = (
-            _lines(source, s, o.dim, real),
-            _items(index, s, torch.int64),
-            _items(weight, s, real),
+            def along(lines: Tensor, d: int, dtype: torch.dtype) -> Tensor:
+                operands = lines.to(real), taps[d], weights[d]
+                if o.result == codes.SOURCE:
+                    return narrowed(
+                        self._run(tables.adjoint, *operands, size[2 + d], budget), dtype
+                    )
+                return narrowed(self._run(tables.apply, *operands, budget), dtype)
+
+            return axis_by_axis(along, like, shape, o, real)
+        index = (
+            torch.arange(size[0], device=like.device) if x.image_index is None else x.image_index
         )
-        out = self._run(tables.adjoint if o.size else tables.apply, *operands, *o.size)
-        return narrowed(out, o.dtype).reshape(s.target).clone(memory_format=torch.contiguous_format)
-
-    def table_dot(self, source: Tensor, target: Tensor, index: Tensor, o: TableOptions) -> Tensor:
-        s = dot_shapes(o, source, target, index)
-        if any(n == 0 for n in s.source + s.target + s.table):
-            return source.new_zeros(s.table, dtype=o.dtype)
-        real = real_dtype([source.dtype, target.dtype, o.dtype])
-        lines = (_lines(t, s, o.dim, real) for t in (source, target))
-        out: Tensor = self._run(tables.dot, *lines, _items(index, s, torch.int64))
-        return out.to(o.dtype).reshape(s.table)
-
-    def product_apply(
-        self, operand: Tensor, image: Tensor, index: Tensor, weight: Tensor, o: ProductOptions
-    ) -> Tensor:
-        values = operand if o.size else None
-        shape = values_shape(o, o.size or operand.shape, image, index, weight, values)
-        if any(isinstance(n, int) and n == 0 for n in shape):
-            return operand.new_zeros(o.size or shape, dtype=o.dtype)
-        real = real_dtype([operand.dtype, weight.dtype, o.dtype])
-        operands = operand.to(real), image.long(), *_by_axis(o, index, weight.to(real))
-        rest = _groups(o), self._budget(operand)
-        if o.size:
-            return _fresh(self._run(product.adjoint, *operands, o.size, *rest), o.dtype)
-        return _fresh(self._run(product.apply, *operands, *rest), o.dtype)
-
-    def product_dot(
-        self,
-        source: Tensor,
-        values: Tensor,
-        image: Tensor,
-        index: Tensor,
-        weight: Tensor,
-        o: ProductOptions,
-    ) -> Tensor:
-        out = source.new_zeros([*index.shape[:3], index.shape[3] + 1], dtype=o.dtype)
-        if 0 not in values_shape(o, source.shape, image, index, weight, values):
-            real = real_dtype([source.dtype, values.dtype, weight.dtype, o.dtype])
-            every = torch.arange(index.shape[3], device=index.device).expand_as(index[:1])
-            *tables, columns = _by_axis(o, index, weight.to(real), every)
-            operands = source.to(real), values.to(real), image.long(), *tables
-            sums = self._run(product.dot, *operands, _groups(o), self._budget(source))
-            for d, n in enumerate(o.bins):
-                out[:, d, :n, columns[d][0, 0]] = sums[d].to(o.dtype)
-        return _fresh(out[..., :-1], o.dtype)
-
-    def product_argmax(
-        self, source: Tensor, image: Tensor, index: Tensor, o: ProductOptions
-    ) -> Tensor:
-        shape = values_shape(o, source.shape, image, index)
-        if any(isinstance(n, int) and n == 0 for n in shape):
-            return source.new_zeros(shape, dtype=torch.int64)
-        operands = source.to(real_dtype([source.dtype])), image.long(), *_by_axis(o, index)
-        out = self._run(product.argmax, *operands, self._budget(source))
-        return _fresh(out, torch.int64)
+        image = torch.where((index > -1) & (index < size[0]), index, -1).long()
+        taps, weights = ([t.expand(image.shape[0], -1, -1) for t in ts] for ts in (taps, weights))
+        rest = math.prod(o.shape) if o.grouped else 1, budget
+        if o.result == codes.VALUES:
+            out = self._run(regions.apply, like.to(real), image, taps, weights, *rest)
+        elif o.result == codes.SOURCE:
+            out = self._run(regions.adjoint, like.to(real), image, taps, weights, size, *rest)
+        elif x.values is not None:
+            out = self._run(
+                regions.dot, like.to(real), x.values.to(real), image, taps, weights, o.which, *rest
+            )
+            out = out.sum_to_size(shape)
+        else:
+            out = self._run(regions.argmax, like.to(real), image, taps, budget)
+            out = maxima_at(like, out) if o.result == codes.MAXIMA else out
+        return narrowed(out, o.dtype)
 
     def suppress(self, *operands: Any) -> Tensor:
         if self._exporting:

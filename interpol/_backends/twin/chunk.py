@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options
-from interpol._backends.taps import AxisTaps, axis_taps
+from interpol._core import codes
+from interpol._core.options import Options
+from interpol._core.taps import AxisTaps, axis_taps
 
 
 class Taps(NamedTuple):

@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor
 
-from interpol._backends.options import real_dtype
-from interpol._backends.overlap import OverlapOptions, check_shapes, rounded_down
+from interpol._backends.overlap import rounded_down
+from interpol._core.options import OverlapOptions, check_boxes
+from interpol._core.types import real_dtype
 
 
 def suppress(boxes: Tensor, scores: Tensor, classes: Tensor | None, o: OverlapOptions) -> Tensor:
-    check_shapes(boxes, scores, classes)
+    check_boxes(boxes, scores, classes)
     if boxes.shape[1] != 4 or not o.threshold >= 0:
         raise NotImplementedError(
             "ONNX suppresses only upright 2-d boxes, at a threshold of 0 or more; "

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from interpol._backends import codes
-from interpol._backends.options import Options, Shapes, locate_images
-from interpol._backends.taps import degree_of, widest
 from interpol._backends.twin import chunk
+from interpol._core import codes
+from interpol._core.options import Options, Shapes, locate_images
+from interpol._core.taps import degree_of
+from interpol._core.types import widest
 
 
 class Rows(NamedTuple):
@@ -156,7 +157,8 @@ def gather(image: Tensor, p: Points, o: Options, labels: bool, budget: int) -> T
     flat = _end_to_end(image, s, torch.int64 if labels else p.real)
     summed = s.points[-1] if o.reduce else 1
     shape = [_product(s.batch), s.channels, _product(s.points) // summed, len(alphas)]
-    out = image.new_empty(shape, dtype=o.dtype)
+    whole = image.new_empty(s.values, dtype=o.dtype)
+    out = whole.view(shape)
     for span in _spans(p, o, budget):
         taps = _locate(p, span, o, o.nu, widest(image) if labels else p.real)
         if labels:
@@ -170,12 +172,12 @@ def gather(image: Tensor, p: Points, o: Options, labels: bool, budget: int) -> T
             out = part
         else:
             out[span.row : span.row_end, :, span.point // summed : span.point_end // summed] = part
-    return out.reshape(s.values)
+    return out.reshape(s.values) if budget == 0 else whole
 
 
-def scatter(values: Tensor, p: Points, o: Options, budget: int) -> Tensor:
+def scatter(values: Tensor, p: Points, o: Options, sums: torch.dtype, budget: int) -> Tensor:
     s, rows = p.shapes, _value_rows(values, p, o)
-    out = values.new_zeros([s.channels, _product(s.images + s.spatial) + 1], dtype=p.real)
+    out = values.new_zeros([s.channels, _product(s.images + s.spatial) + 1], dtype=sums)
     for span in _spans(p, o, budget):
         taps = _locate(p, span, o, o.nu, p.real)
         part = _weighted(_take_values(rows, p, span, o), p, span)
@@ -187,9 +189,9 @@ def scatter(values: Tensor, p: Points, o: Options, budget: int) -> Tensor:
         if total is not None:
             index = taps.sample.reshape(1, -1).expand(s.channels, -1)
             if budget == 0:
-                out = out.scatter_add(1, index, total)
+                out = out.scatter_add(1, index, total.to(sums))
             else:
-                out.scatter_add_(1, index, total)
+                out.scatter_add_(1, index, total.to(sums))
     out = out[:, :-1].reshape([s.channels] + s.images + s.spatial).movedim(0, len(s.images))
     return out.to(o.dtype).clone(memory_format=torch.contiguous_format)
 

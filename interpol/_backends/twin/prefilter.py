@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from interpol._backends import filters
-from interpol._backends.taps import fold_taps
+from interpol._core import filters
+from interpol._core.taps import fold_taps
 
 
 def _recursion(lines: Tensor, pole: float, eps: float, forward: bool) -> Tensor:

@@ -1,6 +1,7 @@
-"""The Tables primitive in TorchScript, a tap at a time so that memory does not grow with them.
+"""Tables along one axis in TorchScript, some taps at a time so that memory does not grow with them.
 
-Sources and targets are (items, outer, length, inner), and tables (items, rows, taps).
+Lines are (images, outer, length, inner), and tables (images or 1, outputs, taps). A budget of 0
+means all taps at once, for export.
 """
 
 import math
@@ -9,35 +10,35 @@ import torch
 from torch import Tensor
 
 
-def _column(table: Tensor, tap: int) -> Tensor:
-    return table[:, None, :, tap, None]
+def _parts(table: Tensor, lines: Tensor, budget: int) -> list[Tensor]:
+    each = lines.shape[0] * lines.shape[1] * table.shape[1] * lines.shape[3]
+    return [table] if budget == 0 else list(table.split(max(budget // max(each, 1), 1), 2))
 
 
-def _read(source: Tensor, index: Tensor) -> Tensor:
-    """The rows that one column of indices names: 0 where it is absent, NaN out of range."""
-    safe = index.clamp(0, source.shape[2] - 1)
-    rows = source.gather(2, safe.expand(source.shape[0], source.shape[1], -1, source.shape[3]))
-    return torch.where(index == safe, rows, torch.where(index == -1, 0.0, math.nan).to(rows.dtype))
+def _across(index: Tensor, lines: Tensor) -> Tensor:
+    return index.flatten(1)[:, None, :, None].expand(
+        lines.shape[0], lines.shape[1], -1, lines.shape[3]
+    )
 
 
-def apply(source: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    weight = torch.where(index == -1, 0.0, weight)
-    out = _read(source, _column(index, 0)) * _column(weight, 0)
-    for tap in range(1, index.shape[2]):
-        out = out + _read(source, _column(index, tap)) * _column(weight, tap)
+def apply(lines: Tensor, index: Tensor, weight: Tensor, budget: int) -> Tensor:
+    """An absent tap reads a spare sample of 0. One out of range gives NaN."""
+    present = (index >= 0) & (index < lines.shape[2])
+    weight = torch.where(present, weight, torch.where(index == -1, 0.0, math.nan).to(weight.dtype))
+    index, lines = torch.where(present, index + 1, 0), torch.constant_pad_nd(lines, [0, 0, 1, 0])
+    out, weights = lines.new_zeros([]), _parts(weight, lines, budget)
+    for k, part in enumerate(_parts(index, lines, budget)):
+        samples = lines.gather(2, _across(part, lines)).unflatten(2, list(part.shape[1:]))
+        out = out + (samples * weights[k][:, None, :, :, None]).sum(3)
     return out
 
 
-def adjoint(source: Tensor, index: Tensor, weight: Tensor, size: int) -> Tensor:
-    # Taps that name no sample go to a spare one.
-    index = torch.where((index < 0) | (index >= size), size, index)
-    out = source.new_zeros([source.shape[0], source.shape[1], size + 1, source.shape[3]])
-    for tap in range(index.shape[2]):
-        terms = source * _column(weight, tap)
-        out = out.scatter_add(2, _column(index, tap).expand_as(source), terms)
-    return out[:, :, :-1]
-
-
-def dot(source: Tensor, target: Tensor, index: Tensor) -> Tensor:
-    sums = [(_read(source, _column(index, t)) * target).sum([1, 3]) for t in range(index.shape[2])]
-    return torch.where(index == -1, 0.0, torch.stack(sums, -1))
+def adjoint(lines: Tensor, index: Tensor, weight: Tensor, size: int, budget: int) -> Tensor:
+    """Taps that name no sample add to a spare one."""
+    index = torch.where((index >= 0) & (index < size), index + 1, 0)
+    out = lines.new_zeros([lines.shape[0], lines.shape[1], size + 1, lines.shape[3]])
+    weights = _parts(weight, lines, budget)
+    for k, part in enumerate(_parts(index, lines, budget)):
+        terms = lines.unsqueeze(3) * weights[k][:, None, :, :, None]
+        out = out.scatter_add(2, _across(part, lines), terms.flatten(2, 3))
+    return out[:, :, 1:]

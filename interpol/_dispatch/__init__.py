@@ -1,0 +1,1 @@
+"""Binds the kernels to torch: its dispatcher, its transforms and its graphs."""

@@ -1,1 +1,0 @@
-"""The primitives, as registered torch operators with their derivative and vmap rules."""

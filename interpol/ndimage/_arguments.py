@@ -1,0 +1,73 @@
+"""SciPy's arguments: geometry as tensors, and the `output`."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interpol._core.arrays import to_tensor, torch_dtype
+from interpol._core.types import rounded, uncast, widest
+
+
+def to_floats(value: Any, argument: str, like: Tensor) -> Tensor:
+    """Geometry as a float64 tensor beside the image. Tensors in a list keep their gradients."""
+    if isinstance(value, (list, tuple)) and any(
+        isinstance(v, (Tensor, list, tuple)) for v in value[:8]
+    ):
+        return torch.stack([to_floats(v, argument, like) for v in value])
+    if isinstance(value, (int, float, list, tuple)):
+        return torch.tensor(value, dtype=widest(like), device=like.device)
+    tensor = to_tensor(value, argument)
+    if tensor.is_complex():
+        raise TypeError(f"{argument} must be real, got {tensor.dtype}")
+    return tensor.to(like.device, widest(like))
+
+
+class Output:
+    """Where a result goes, and in what type. It is checked before any work is done."""
+
+    def __init__(self, output: Any, input: Any, image: Tensor, shape: Sequence[int]) -> None:
+        self._numpy = not isinstance(input, Tensor)
+        self._array: Any = output if isinstance(output, (np.ndarray, Tensor)) else None
+        if output is None:
+            output = np.asarray(input).dtype if self._numpy else uncast(image)
+        self._asked = output if self._array is None else self._array.dtype
+        self.dtype = torch_dtype(self._asked)
+        if self._array is not None and tuple(self._array.shape) != tuple(shape):
+            raise RuntimeError(
+                f"output must have shape {tuple(shape)}, got {tuple(self._array.shape)}"
+            )
+        if isinstance(self._array, np.ndarray) and not self._array.flags.writeable:
+            raise ValueError("output is read-only")
+        if image.is_complex() and not self.dtype.is_complex:
+            if self._array is not None:
+                raise RuntimeError(f"output must be complex, like the input, got {self._asked}")
+            warnings.warn("output is made complex, like the input", stacklevel=4)
+            self._asked = self.dtype = torch.promote_types(self.dtype, torch.complex64)
+
+    def working_dtype(self, image: Tensor) -> torch.dtype:
+        """float64, as in SciPy, unless both input and result are narrower floats."""
+        narrow = (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
+        return torch.float32 if image.dtype in narrow and self.dtype in narrow else widest(image)
+
+    def finish(self, values: Tensor) -> Any:
+        if self.dtype.is_floating_point or self.dtype.is_complex or values.dtype == self.dtype:
+            values = values.to(self.dtype)
+        else:
+            values = rounded(
+                values.to(widest(values)) if not values.is_floating_point() else values, self.dtype
+            )
+        if isinstance(self._array, Tensor):
+            return self._array.copy_(values)
+        if self._array is not None:
+            self._array[...] = values.numpy(force=True)
+            return self._array
+        if not self._numpy:
+            return values
+        array = values.numpy(force=True)
+        if isinstance(self._asked, torch.dtype):
+            return array
+        return array.astype(np.dtype(self._asked).newbyteorder("="), copy=False)

@@ -1,0 +1,1 @@
+"""Operators whose samples move by learnt offsets."""

@@ -1,0 +1,427 @@
+"""The registered operators of the Points primitive, and their rules.
+
+    gather[r, c, p, a] = sum over k of weight[r, p, k] * d^a S(image[index[r], c])(x[r, p, k])
+
+S is the interpolant, and `shapes_of` gives the operands' shapes. gather, scatter and contract are
+the partial derivatives of one scalar, <values, gather(image)>: in the values, in the image, and
+in the coordinates and weights. So each one's derivatives are the others, with nu raised.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interpol._core import codes
+from interpol._core.grids import apply_matrix
+from interpol._core.options import Options, Shapes, gradient_shapes, shape_or_none, shapes_of
+from interpol._core.types import FLOATS, laid_out, real_dtype
+from interpol._dispatch.primitive import Changes, Dims, Maybe, Needs, Primitive, batch_first, total
+
+OPTIONS = (
+    "ScalarType dtype, int[] order, int[] bound, SymInt[] lattice, float margin, float fill, "
+    "int nu, int source, bool reduce, int units, int fold, bool round_up, bool closed, "
+    "bool channels_last=False"
+)
+
+
+def _shapes(o: Options, size: Sequence[int], coords: Tensor, *others: Maybe) -> Shapes:
+    return shapes_of(o, list(size), list(coords.shape), *map(shape_or_none, others))
+
+
+def _check(size: Sequence[int], index: Maybe, first: Tensor, *floats: Maybe) -> None:
+    """What the shapes do not say: types, devices, and on the CPU the range of the index."""
+    for t in floats:
+        if t is not None and (t.dtype not in FLOATS or t.device != first.device):
+            raise ValueError(f"expected floats on {first.device}, got {t.dtype} on {t.device}")
+    if index is None:
+        return
+    if index.is_floating_point() or index.device != first.device:
+        raise ValueError(f"index must hold integers on {first.device}, got {index.type()}")
+    if index.is_cpu and index.numel():
+        rows = index.reshape(-1, index.shape[-1])
+        limits = list(size[: rows.shape[1]])
+        wrong = ((rows < 0) | (rows >= rows.new_tensor(limits, dtype=torch.int64))).nonzero()
+        if len(wrong):
+            row, axis = wrong[0].tolist()
+            raise IndexError(
+                f"index: row {row} asks for image {int(rows[row, axis])}, "
+                f"but the valid range is 0 to {limits[axis] - 1}"
+            )
+
+
+def _check_floats(
+    o: Options, size: Sequence[int], index: Maybe, first: Tensor, *rest: Maybe
+) -> None:
+    if first.dtype not in FLOATS or o.dtype not in FLOATS:
+        raise ValueError(f"expected floats, got {first.dtype} for a result of {o.dtype}")
+    _check(size, index, first, *rest)
+
+
+def _batched_image(
+    size: int, image: Tensor, image_dim: int | None, index: Maybe, index_dim: int | None
+) -> tuple[Tensor, Maybe]:
+    if index is None:
+        return batch_first(image, image_dim), None
+    if image_dim is None:
+        return image, batch_first(index, index_dim)
+    return batch_first(image, image_dim), _lookup_batch(size, batch_first(index, index_dim))
+
+
+def _lookup_batch(size: int, index: Tensor) -> Tensor:
+    """Makes each item of vmap's batch look up its own images."""
+    shape = [size, *index.shape[1:-1]]
+    item = torch.arange(size, device=index.device).view(size, *[1] * (index.dim() - 1))
+    return torch.cat([item.expand(*shape, 1), index.expand(*shape, -1)], -1)
+
+
+class _Direction:
+    """A change of the coordinates, which turns derivative nu + 1 into a change of derivative nu."""
+
+    def __init__(self, change: Tensor, rank: int, o: Options) -> None:
+        change = change.to(real_dtype([change.dtype, o.dtype]))
+        if o.source == codes.MATRIX:
+            change = apply_matrix(change, o.lattice)
+        self._points, self._o = change.shape[rank:-1], o
+        self._summed = rank + len(self._points)
+        change = change.unsqueeze(rank)
+        self._change = change.reshape(*change.shape[:-1], *[1] * o.nu, change.shape[-1])
+        self.options = o._replace(nu=o.nu + 1, reduce=False, dtype=change.dtype)
+
+    def raised(self, values: Tensor) -> Tensor:
+        if self._o.reduce:
+            values = values.unsqueeze(self._summed)
+        return values.unsqueeze(-1) * self._change
+
+    def lowered(self, slopes: Tensor) -> Tensor:
+        values = (slopes * self._change).sum(-1)
+        return values.sum(self._summed) if self._o.reduce else values
+
+
+def _batch_rank(size: Sequence[int], index: Maybe, o: Options) -> int:
+    return len(size) - len(o.order) - 1 if index is None else index.dim() - 1
+
+
+def _partials(
+    needs: Sequence[bool],
+    image: Tensor,
+    values: Tensor,
+    coords: Tensor,
+    weight: Maybe,
+    index: Maybe,
+    o: Options,
+) -> list[Maybe]:
+    """The derivatives of <values, gather(image)> in image, values, coords and weight.
+
+    Autograd sums them over the axes that were broadcast.
+    """
+    grads: list[Maybe] = [None] * 4
+    if needs[0]:
+        plain = o._replace(dtype=image.dtype, fill=0.0)
+        grads[0] = SCATTER(values, coords, weight, index, list(image.shape), plain)
+    if needs[1]:
+        grads[1] = GATHER(image, coords, weight, index, o._replace(dtype=values.dtype))
+    if needs[2] or needs[3]:
+        wanted = [needs[2], needs[3]]
+        pair = CONTRACT(image, values, coords, weight, index, wanted, o)
+        grads[2:] = [grad if want else None for grad, want in zip(pair, wanted, strict=True)]
+    return grads
+
+
+class _Gather(Primitive):
+    name, record, tensors = "gather", Options, 4
+    linear = 1
+    schema = f"(Tensor image, Tensor coords, Tensor? weight, Tensor? index, {OPTIONS}) -> Tensor"
+
+    def check(self, image: Tensor, coords: Tensor, weight: Maybe, index: Maybe, o: Options) -> None:
+        _check_floats(o, image.shape, index, image, coords, weight)
+
+    def fake(
+        self, image: Tensor, coords: Tensor, weight: Maybe, index: Maybe, o: Options
+    ) -> Tensor:
+        s = _shapes(o, image.shape, coords, weight, index)
+        return laid_out(image.new_empty(s.values, dtype=o.dtype), o.channels_last, len(s.batch))
+
+    def vmap(
+        self,
+        size: int,
+        dims: Dims,
+        image: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        o: Options,
+    ) -> Tensor:
+        image, index = _batched_image(size, image, dims[0], index, dims[3])
+        return self(image, batch_first(coords, dims[1]), batch_first(weight, dims[2]), index, o)
+
+    def vjp(
+        self,
+        needs: Needs,
+        cotangents: Changes,
+        image: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        o: Options,
+    ) -> list[Maybe]:
+        grads = _partials(
+            [needs[0], False, *needs[1:3]], image, cotangents[0], coords, weight, index, o
+        )
+        return [grads[0], grads[2], grads[3], None]
+
+    def jvp(
+        self,
+        tangents: Changes,
+        image: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        o: Options,
+    ) -> Maybe:
+        to_image, to_coords, to_weight, _ = tangents
+        terms = []
+        if to_image is not None:
+            terms.append(self(to_image, coords, weight, index, o._replace(fill=0.0)))
+        if to_weight is not None:
+            terms.append(self(image, coords, to_weight, index, o))
+        if to_coords is not None:
+            along = _Direction(to_coords, _batch_rank(image.shape, index, o), o)
+            slopes = self(image, coords, weight, index, along.options)
+            terms.append(along.lowered(slopes).to(o.dtype))
+        return total(terms)
+
+
+class _Scatter(Primitive):
+    name, record, tensors, extras = "scatter", Options, 4, 1
+    linear = 1
+    schema = (
+        "(Tensor values, Tensor coords, Tensor? weight, Tensor? index, SymInt[] size, "
+        f"{OPTIONS}) -> Tensor"
+    )
+
+    def check(
+        self,
+        values: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        size: list[int],
+        o: Options,
+    ) -> None:
+        _check_floats(o, size, index, values, coords, weight)
+
+    def fake(
+        self,
+        values: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        size: list[int],
+        o: Options,
+    ) -> Any:
+        _shapes(o, size, coords, weight, index, values)
+        return values.new_empty(size, dtype=o.dtype)
+
+    def vmap(self, size: int, dims: Dims, *args: Any) -> Tensor:
+        *tensors, shape, o = args
+        values, coords, weight, index = map(batch_first, tensors, dims)
+        index = None if index is None else _lookup_batch(size, index)
+        return self(values, coords, weight, index, [size, *shape], o)
+
+    def vjp(
+        self,
+        needs: Needs,
+        cotangents: Changes,
+        values: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        size: list[int],
+        o: Options,
+    ) -> list[Maybe]:
+        needs, o = [False, *needs[:3]], o._replace(fill=0.0)
+        return [*_partials(needs, cotangents[0], values, coords, weight, index, o)[1:], None]
+
+    def jvp(
+        self,
+        tangents: Changes,
+        values: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        size: list[int],
+        o: Options,
+    ) -> Maybe:
+        to_values, to_coords, to_weight, _ = tangents
+        terms = []
+        if to_values is not None:
+            terms.append(self(to_values, coords, weight, index, size, o))
+        if to_weight is not None:
+            terms.append(self(values, coords, to_weight, index, size, o))
+        if to_coords is not None:
+            along = _Direction(to_coords, _batch_rank(size, index, o), o)
+            pushed = self(along.raised(values), coords, weight, index, size, along.options)
+            terms.append(pushed.to(o.dtype))
+        return total(terms)
+
+
+class _Contract(Primitive):
+    name, record, tensors, extras = "contract", Options, 5, 1
+    schema = (
+        "(Tensor image, Tensor values, Tensor coords, Tensor? weight, Tensor? index, "
+        f"bool[] wanted, {OPTIONS}) -> (Tensor, Tensor)"
+    )
+
+    def check(
+        self,
+        image: Tensor,
+        values: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        wanted: list[bool],
+        o: Options,
+    ) -> None:
+        if len(wanted) != 2 or (wanted[1] and weight is None):
+            raise ValueError(f"wanted must name the coordinates and a given weight, got {wanted}")
+        _check_floats(o, image.shape, index, image, values, coords, weight)
+
+    def fake(
+        self,
+        image: Tensor,
+        values: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        wanted: list[bool],
+        o: Options,
+    ) -> Any:
+        shapes = gradient_shapes(o, _shapes(o, image.shape, coords, weight, index, values), wanted)
+        like = coords if weight is None else weight
+        return coords.new_empty(shapes[0]), like.new_empty(shapes[1])
+
+    def vmap(self, size: int, dims: Dims, *args: Any) -> Any:
+        image, *per_point, index, wanted, o = args
+        image, index = _batched_image(size, image, dims[0], index, dims[4])
+        return self(image, *map(batch_first, per_point, dims[1:4]), index, wanted, o)
+
+    def vjp(
+        self,
+        needs: Needs,
+        cotangents: Changes,
+        image: Tensor,
+        values: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        wanted: list[bool],
+        o: Options,
+    ) -> list[Maybe]:
+        parts = []
+        if wanted[0] and cotangents[0] is not None:
+            along = _Direction(cotangents[0], _batch_rank(image.shape, index, o), o)
+            raised = along.raised(values)
+            grads = _partials(needs, image, raised, coords, weight, index, along.options)
+            parts.append(
+                [grads[0], grads[1] if grads[1] is None else along.lowered(grads[1]), *grads[2:]]
+            )
+        if wanted[1] and cotangents[1] is not None:
+            parts.append(
+                _partials([*needs[:3], False], image, values, coords, cotangents[1], index, o)
+            )
+        return [*(total([part[i] for part in parts]) for i in range(4)), None]
+
+    def jvp(
+        self,
+        tangents: Changes,
+        image: Tensor,
+        values: Tensor,
+        coords: Tensor,
+        weight: Maybe,
+        index: Maybe,
+        wanted: list[bool],
+        o: Options,
+    ) -> Any:
+        to_image, to_values, to_coords, to_weight, _ = tangents
+        pairs = []
+        if to_image is not None:
+            pairs.append(
+                self(to_image, values, coords, weight, index, wanted, o._replace(fill=0.0))
+            )
+        if to_values is not None:
+            pairs.append(self(image, to_values, coords, weight, index, wanted, o))
+        if to_coords is not None:
+            along = _Direction(to_coords, _batch_rank(image.shape, index, o), o)
+            pairs.append(
+                self(image, along.raised(values), coords, weight, index, wanted, along.options)
+            )
+        if to_weight is not None:
+            # The weight's own gradient does not depend on it.
+            pair = self(image, values, coords, to_weight, index, wanted, o)
+            pairs.append((pair[0], torch.zeros_like(pair[1])))
+        return tuple(total([pair[i] for pair in pairs]) for i in range(2))
+
+
+class _Vote(Primitive):
+    """Gather on a label map. Its result is an integer, so it has no derivatives."""
+
+    name, record, tensors = "vote", Options, 3
+    schema = f"(Tensor image, Tensor coords, Tensor? index, {OPTIONS}) -> Tensor"
+
+    def check(self, image: Tensor, coords: Tensor, index: Maybe, o: Options) -> None:
+        if image.is_floating_point() or o.dtype != image.dtype or o.nu or o.reduce:
+            raise ValueError(f"vote takes integers and keeps their type, got {image.dtype} and {o}")
+        low, high = (
+            (0, 1)
+            if o.dtype == torch.bool
+            else (torch.iinfo(o.dtype).min, torch.iinfo(o.dtype).max)
+        )
+        if not (low <= o.fill <= min(high, 2**63 - 1) and o.fill == int(o.fill)):
+            raise ValueError(
+                f"fill must be a whole number, {low} to {high}, for {o.dtype} labels; got {o.fill}"
+            )
+        _check(image.shape, index, image, coords)
+
+    def fake(self, image: Tensor, coords: Tensor, index: Maybe, o: Options) -> Tensor:
+        return image.new_empty(_shapes(o, image.shape, coords, None, index).values)
+
+    def vmap(
+        self, size: int, dims: Dims, image: Tensor, coords: Tensor, index: Maybe, o: Options
+    ) -> Tensor:
+        image, index = _batched_image(size, image, dims[0], index, dims[2])
+        return self(image, batch_first(coords, dims[1]), index, o)
+
+
+GATHER, SCATTER, CONTRACT, VOTE = _Gather(), _Scatter(), _Contract(), _Vote()
+
+
+def gather(
+    image: Tensor, coords: Tensor, weight: Tensor | None, index: Tensor | None, o: Options
+) -> Tensor:
+    if torch.jit.is_scripting():
+        return torch.ops.interpol.gather(image, coords, weight, index, *o)
+    else:
+        return GATHER(image, coords, weight, index, o)
+
+
+def scatter(
+    values: Tensor,
+    coords: Tensor,
+    weight: Tensor | None,
+    index: Tensor | None,
+    size: list[int],
+    o: Options,
+) -> Tensor:
+    if torch.jit.is_scripting():
+        return torch.ops.interpol.scatter(values, coords, weight, index, size, *o)
+    else:
+        return SCATTER(values, coords, weight, index, size, o)
+
+
+def vote(image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
+    if torch.jit.is_scripting():
+        return torch.ops.interpol.vote(image, coords.detach(), index, *o)
+    else:
+        return VOTE(image, coords.detach(), index, o)

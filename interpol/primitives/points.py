@@ -1,0 +1,405 @@
+"""The Points primitive as users know it: batch and channel axes, complex numbers, labels and the
+prefilter, over the registered operators.
+"""
+
+import math
+from typing import Any, NamedTuple, Union
+
+import torch
+from torch import Tensor
+
+from interpol._core import codes
+from interpol._core.arguments import (
+    Flag,
+    Number,
+    PerAxis,
+    check_shape,
+    check_tensors,
+    code_of,
+    fill_of,
+    margin_of,
+    per_axis,
+)
+from interpol._core.options import Options, broadcast
+from interpol._core.types import (
+    float_coords,
+    from_parts,
+    real_dtype,
+    real_parts,
+    result_dtype,
+    with_rank,
+)
+from interpol._dispatch import replay
+from interpol.primitives._points_operators import GATHER, SCATTER, gather, scatter, vote
+from interpol.primitives.prefilter import spline_coeff_nd
+
+# TorchScript does not read `|` between these.
+Index = Union[Tensor, list[Tensor], None]  # noqa: UP007
+
+
+class Request(NamedTuple):
+    """The options of a pull or a push, as they came. `sample` describes them."""
+
+    name: str  # of the function that was called
+    interpolation: PerAxis
+    bound: PerAxis
+    extrapolate: Flag
+    prefilter: bool
+    fill: Number
+    nu: int = 0  # the order of the derivative
+    source: int = codes.GRID
+    shape: list[int] | None = None  # of a push's result, or the indices that a matrix maps
+    point_axes: int = 0  # with the summed one; 0 for as many as a point has components
+    sum: bool = False
+    margin: float | None = None
+    fold: str = "none"
+    ties: str = "even"
+    units: str = "voxels"
+    dtype: torch.dtype | None = None
+    channels_last: bool = False
+
+
+class _Aligned(NamedTuple):
+    """A checked call, with operands that have a channel axis and equally many batch axes."""
+
+    input: Tensor
+    coords: Tensor
+    size: list[int]  # of a push's result
+    options: Options
+    keeps_channel: bool
+
+
+def grid_dims(name: str, input: Tensor, argument: str, grid: Tensor) -> int:
+    """D, for a grid (..., *spatial, D) with D spatial axes."""
+    check_tensors(name, input, argument, grid)
+    ndim = int(grid.shape[-1]) if grid.dim() > 0 else 0
+    if ndim == 0 or grid.dim() <= ndim:
+        raise ValueError(
+            f"{name}: {argument} must be (..., *spatial, D) with D >= 1 spatial axes, "
+            f"got shape {list(grid.shape)}"
+        )
+    return ndim
+
+
+def _argument(r: Request) -> str:
+    return (
+        "displacement"
+        if r.source == codes.DISPLACEMENT
+        else "grid"
+        if r.point_axes == 0
+        else "points"
+    )
+
+
+def _axes(input: Tensor, coords: Tensor, r: Request) -> tuple[int, int]:
+    """The number of spatial axes, and how many axes of the coordinates follow their batch."""
+    if r.source != codes.MATRIX and r.point_axes == 0:
+        ndim = grid_dims(r.name, input, _argument(r), coords)
+        return ndim, ndim + 1
+    check_tensors(r.name, input, "points", coords)
+    tail, components = (2, -2) if r.source == codes.MATRIX else (r.point_axes + 1, -1)
+    if coords.dim() < tail or coords.shape[components] == 0:
+        wanted = "(..., P, K, D)" if r.sum else "(..., P, D)"
+        raise ValueError(
+            f"{r.name}: points must be {wanted}, or a matrix; got shape {list(coords.shape)}"
+        )
+    return int(coords.shape[components]), tail
+
+
+def _options(
+    input: Tensor, coords: Tensor, ndim: int, lattice: list[int], r: Request, copies: bool
+) -> Options:
+    """With `copies`, integers are labels, and they and the samples of order 0 keep their type."""
+    order = per_axis("interpolation", r.interpolation, ndim, int(r.name == "sample"))
+    part, dtype, margin = real_parts(input)[0], r.dtype, r.margin
+    if dtype is None:
+        keeps = copies and (max(order) == 0 or not part.is_floating_point())
+        dtype = part.dtype if keeps else result_dtype(part, coords)
+    if margin is not None and not 0 <= margin < math.inf:
+        raise ValueError(f"{r.name}: margin must be 0 or more, or None; got {margin}")
+    return Options(
+        dtype,
+        order=order,
+        bound=per_axis("bound", r.bound, ndim),
+        lattice=lattice,
+        margin=margin_of(r.extrapolate) if margin is None else float(margin),
+        fill=fill_of(r.fill, dtype),
+        nu=r.nu,
+        source=r.source,
+        reduce=r.sum,
+        units=code_of("units", r.units),
+        fold=code_of("fold", r.fold),
+        round_up=code_of("ties", r.ties) == 1,
+        closed=margin is not None,
+        channels_last=r.channels_last,
+    )
+
+
+def _align(name: str, input: Tensor, ndim: int, coords: Tensor, tail: int) -> tuple[Tensor, Tensor]:
+    if input.dim() < ndim:
+        raise ValueError(
+            f"{name}: input needs {ndim} spatial axes or more, got shape {list(input.shape)}"
+        )
+    rank = max(input.dim() - ndim - 1, coords.dim() - tail)
+    input, coords = with_rank(input, rank + ndim + 1), with_rank(coords, rank + tail)
+    for i in range(rank):
+        a, b = input.size(i), coords.size(i)
+        if a != b and a != 1 and b != 1:
+            raise ValueError(
+                f"{name}: the batch shapes of input, {list(input.shape[:rank])}, and of the "
+                f"coordinates, {list(coords.shape[:rank])}, must match or be 1 on each axis"
+            )
+    return input, coords
+
+
+def _align_pull(
+    input: Tensor, coords: Tensor, r: Request, weighted: bool, index: Tensor | None
+) -> _Aligned:
+    ndim, tail = _axes(input, coords, r)
+    if index is None:
+        image, points = _align(r.name, input, ndim, coords, tail)
+    elif input.dim() == index.shape[-1] + 1 + ndim:
+        image, points = input, with_rank(coords, index.dim() - 1 + tail)
+    else:
+        raise ValueError(
+            f"{r.name}: with an index, input must be (N, C) and {ndim} spatial axes, and have one "
+            f"more axis for each further index; got shape {list(input.shape)}"
+        )
+    lattice, shape = list(image.shape[-ndim:]), r.shape
+    if any([n == 0 for n in lattice]):
+        raise ValueError(f"{r.name}: input has an empty spatial axis, in shape {list(input.shape)}")
+    if shape is not None:
+        lattice = check_shape(r.name, shape, int(coords.shape[-1]) - 1, 0)
+    copies = r.nu == 0 and not (weighted or r.sum)
+    o = _options(
+        input, coords, ndim, lattice if r.source == codes.MATRIX else lattice[:0], r, copies
+    )
+    return _Aligned(
+        image, float_coords(points), lattice[:0], o, input.dim() > ndim or image.dim() > ndim + 1
+    )
+
+
+def _filters(o: Options, r: Request) -> bool:
+    return r.prefilter and any([1 < order < codes.KEYS for order in o.order])
+
+
+def _filtered(
+    image: Tensor, o: Options, fill: float, dtype: torch.dtype, transpose: bool
+) -> Tensor:
+    order = [k if k < codes.KEYS else 0 for k in o.order]
+    return spline_coeff_nd(
+        image, order, o.bound, len(order), fill=fill, transpose=transpose, dtype=dtype
+    )
+
+
+def _with_fill(o: Options, fill: float, dtype: torch.dtype) -> Options:
+    # TorchScript has no _replace.
+    return Options(dtype, o.order, o.bound, o.lattice, o.margin, fill, *o[6:])
+
+
+def _gather(call: _Aligned, weight: Tensor | None, index: Tensor | None, r: Request) -> Tensor:
+    o = call.options
+    outs: list[Tensor] = []
+    for k, part in enumerate(real_parts(call.input)):
+        real = real_dtype([part.dtype, o.dtype])
+        if not part.is_floating_point() and o.dtype == part.dtype:
+            outs.append(vote(part, call.coords, index, o))
+            continue
+        own = _with_fill(o, 0.0, o.dtype) if k > 0 else o  # The fill is real.
+        if _filters(o, r):
+            part = _filtered(part, o, own.fill, real, transpose=False)
+        outs.append(
+            gather(
+                part if part.is_floating_point() else part.to(real), call.coords, weight, index, own
+            )
+        )
+    return from_parts(outs) if call.keeps_channel else from_parts(outs).squeeze(0)
+
+
+def _pull(input: Tensor, coords: Tensor, r: Request) -> Tensor:
+    return _gather(_align_pull(input, coords, r, False, None), None, None, r)
+
+
+def _launch(call: _Aligned, launch: Any) -> Any:
+    return launch if launch is None or call.keeps_channel else lambda *x: launch(*x).squeeze(0)
+
+
+def _is_one_launch(call: _Aligned, coords: Tensor, r: Request) -> bool:
+    return (
+        call.input.is_floating_point()
+        and coords.is_floating_point()
+        and not _filters(call.options, r)
+    )
+
+
+def _plan_pull(input: Tensor, coords: Tensor, r: Request) -> Any:
+    call = _align_pull(input, coords, r, False, None)
+    if not _is_one_launch(call, coords, r):
+        return None
+    return _launch(call, GATHER.plan(call.input, call.coords, None, None, call.options))
+
+
+def pull(input: Tensor, coords: Tensor, r: Request) -> Tensor:
+    if torch.jit.is_scripting():
+        return _pull(input, coords, r)
+    else:
+        return replay.call("interpol::gather", _pull, _plan_pull, (input, coords), r)
+
+
+def _align_push(input: Tensor, coords: Tensor, r: Request) -> _Aligned:
+    """The spatial axes of a grid or a displacement broadcast with the input's."""
+    ndim, tail = _axes(input, coords, r)
+    values, points = _align(r.name, input, ndim, coords, tail)
+    own, shape = list(values.shape[-ndim:]), r.shape
+    other = own if r.source == codes.MATRIX else list(points.shape[-ndim - 1 : -1])
+    o = _options(input, coords, ndim, own if r.source == codes.MATRIX else own[:0], r, copies=False)
+    if own != other:
+        if any([own[d] != other[d] and own[d] != 1 and other[d] != 1 for d in range(ndim)]):
+            raise ValueError(
+                f"{r.name}: the spatial shapes of input, {own}, and of {_argument(r)}, {other}, "
+                "must match or be 1 on each axis"
+            )
+        own = broadcast(own, other)
+        values = values.expand(list(values.shape[:-ndim]) + own)
+        points = points.expand(list(points.shape[: -ndim - 1]) + own + [ndim])
+    rank = values.dim() - ndim - 1
+    size = broadcast(list(values.shape[:rank]), list(points.shape[:rank])) + [values.shape[rank]]
+    size += check_shape(r.name, own if shape is None else shape, ndim, 0)
+    return _Aligned(values, float_coords(points), size, o, input.dim() > ndim or rank > 0)
+
+
+def _push(input: Tensor, coords: Tensor, r: Request) -> Tensor:
+    call = _align_push(input, coords, r)
+    o, real = call.options, real_dtype([call.options.dtype])
+    outs: list[Tensor] = []
+    for part in real_parts(call.input):
+        part = part if part.is_floating_point() else part.to(real)
+        if any([n == 0 for n in call.size[-len(o.order) :]]):
+            outs.append(part.new_zeros(call.size, dtype=o.dtype))
+        elif _filters(o, r):
+            pushed = scatter(part, call.coords, None, None, call.size, _with_fill(o, 0.0, real))
+            outs.append(_filtered(pushed, o, 0.0, o.dtype, transpose=True))
+        else:
+            outs.append(scatter(part, call.coords, None, None, call.size, o))
+    return from_parts(outs) if call.keeps_channel else from_parts(outs).squeeze(0)
+
+
+def _plan_push(input: Tensor, coords: Tensor, r: Request) -> Any:
+    call = _align_push(input, coords, r)
+    if not _is_one_launch(call, coords, r) or 0 in call.size:
+        return None
+    return _launch(call, SCATTER.plan(call.input, call.coords, None, None, call.size, call.options))
+
+
+def push(input: Tensor, coords: Tensor, r: Request) -> Tensor:
+    """The adjoint of `pull`."""
+    if torch.jit.is_scripting():
+        return _push(input, coords, r)
+    else:
+        return replay.call("interpol::scatter", _push, _plan_push, (input, coords), r)
+
+
+def _spread_weight(weight: Tensor, call: _Aligned, axes: int) -> Tensor:
+    """The weight with the points' rank and point axes. Its batch axes still broadcast."""
+    matrix = call.options.source == codes.MATRIX
+    sizes = call.options.lattice if matrix else list(call.coords.shape[-axes - 1 : -1])
+    rank, given = call.coords.dim() - (2 if matrix else axes + 1), list(weight.shape)
+    weight = with_rank(weight, rank + len(sizes))
+    if weight.dim() > rank + len(sizes) or any(
+        [weight.shape[rank + i] not in [1, n] for i, n in enumerate(sizes)]
+    ):
+        raise ValueError(
+            "sample: weight must broadcast to the points' "
+            f"{list(call.coords.shape[:rank]) + sizes}, got {given}"
+        )
+    return weight.expand(list(weight.shape[:rank]) + sizes)
+
+
+def sample(
+    input: Tensor,
+    points: Tensor,
+    interpolation: PerAxis = "linear",
+    bound: PerAxis = "zero",
+    extrapolate: Flag = False,
+    prefilter: bool = False,
+    fill: Number = 0,
+    weight: Tensor | None = None,
+    sum: bool = False,
+    index: Index = None,
+    point_axes: int = 1,
+    shape: list[int] | None = None,
+    units: str = "voxels",
+    margin: float | None = None,
+    fold: str = "none",
+    ties: str = "even",
+    dtype: torch.dtype | None = None,
+    channels_last: bool = False,
+) -> Tensor:
+    """Samples an image at a list of points. The options before ``weight`` are `grid_pull`'s.
+
+    Args:
+        input: ``(..., [C], *in)``, or ``(N, C, *in)`` with an ``index``.
+        points: ``(..., P, D)`` in voxels, or ``(..., P, K, D)`` with ``sum``.
+        interpolation: may also be ``"keys"``, the cubic that torch calls bicubic.
+        weight: multiplies each sample; broadcasts to ``points.shape[:-1]``.
+        sum: whether to add up each run of ``K`` samples, without storing them.
+        index: integers of the points' batch shape: the image that each row of points reads. A
+            list of them indexes as many leading axes of the input.
+        point_axes: how many axes stand for ``P``.
+        shape: if given, ``points`` is a matrix ``(..., D, len(shape) + 1)``, and the points are
+            ``matrix @ (*i, 1)`` for each index ``i`` of this shape.
+        units: ``"voxels"``; or as in ``F.grid_sample``, with the components reversed and -1 and 1
+            at the ``"centres"`` or the outer ``"edges"`` of the end voxels.
+        margin: in place of ``extrapolate``, a point counts if ``-margin <= x <= n - 1 + margin``.
+        fold: brings the coordinate itself into the image: ``"clamp"``; ``"mirror"`` about the end
+            centres, or ``"reflect"`` about the edges; ``"wrap"``, with the end centres as one
+            point; or ``"mirror-up"``, which rounds a tie up before it mirrors, as SciPy does.
+        ties: whether order 0 rounds a half to ``"even"`` or ``"up"``.
+        dtype: the real type of the result. With a float, integers are numbers and not labels.
+        channels_last: whether the result's channels are adjacent in memory.
+
+    Returns:
+        ``(..., [C], P)``. An integer input is a label map, unless weighted or summed.
+
+    >>> image, pairs = torch.tensor([10.0, 30.0, 70.0]), torch.tensor([[[0.0], [1.5]]])
+    >>> sample(image, pairs, weight=torch.tensor([1.0, 2.0]), sum=True)
+    tensor([110.])
+    """
+    if point_axes < 1:
+        raise ValueError(f"sample: point_axes must be 1 or more, got {point_axes}")
+    axes, source = point_axes + int(sum), codes.GRID if shape is None else codes.MATRIX
+    r = Request(
+        "sample",
+        interpolation,
+        bound,
+        extrapolate,
+        prefilter,
+        fill,
+        source=source,
+        shape=shape,
+        point_axes=axes,
+        sum=sum,
+        margin=margin,
+        fold=fold,
+        ties=ties,
+        units=units,
+        dtype=dtype,
+        channels_last=channels_last,
+    )
+    lookup: Tensor | None = None
+    if index is not None:
+        indices = [index] if isinstance(index, Tensor) else list(index)
+        for each in indices:
+            check_tensors("sample", input, "index", each)
+        lookup = indices[0].unsqueeze(-1)
+        for each in indices[1:]:
+            before, last = torch.broadcast_tensors(lookup, each.unsqueeze(-1))
+            lookup = torch.cat([before, last[..., :1]], -1)
+        lookup = with_rank(lookup, points.dim() - (axes if shape is None else 1))
+    elif weight is None:
+        return pull(input, points, r)
+    call = _align_pull(input, points, r, weight is not None, lookup)
+    if weight is not None:
+        check_tensors("sample", input, "weight", weight)
+        weight = _spread_weight(float_coords(weight), call, axes)
+    return _gather(call, weight, lookup, r)
