@@ -24,6 +24,7 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench build/torch-interpol build/registration-peers
+	$(BIN)/python -m pip install -q --no-deps openvino  # Its dependency is for telemetry.
 	$(BIN)/python -m benchmarks
 
 figures: $(VENV)/.demo
@@ -43,6 +44,7 @@ sanitize: $(VENV)/.test sanitized-library
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	$(BIN)/python -m pytest -q -n 2 --capture=sys -k native \
 		$(addprefix tests/primitives/test_,properties.py hard_inputs.py tables.py boxes.py) \
+		$(addprefix tests/primitives/test_,levels.py long_lines.py) \
 		tests/test_warping.py tests/ops/test_regions.py tests/ops/test_nms.py
 
 # An isolated build would compile the kernels again for each extra.

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from benchmarks import openvino_peer
 from benchmarks.harness import Row, check_same, race, with_gradients
 from interpol import ops
 
@@ -40,7 +41,20 @@ def deform_conv(batch: int = 2, channels: int = 128, side: int = 64) -> Iterator
     operands = conv_operands(batch, channels, side)
     yield race(name, partial(ours, *operands), "torchvision", partial(peer, *operands), 5, 1e-4)
     calls = [with_gradients(f, operands) for f in (ours, peer)]
-    yield race(name + ", all gradients", calls[0], "torchvision", calls[1], 8, same_gradients)
+    yield race(name + ", all gradients", calls[0], "torchvision", calls[1], 10, same_gradients)
+    if not operands[0].is_cpu:
+        return
+    image, offset, weight, bias, mask = operands
+
+    def node(opset: Any, x: Any, offsets: Any, masks: Any) -> Any:
+        ones, kernel = [1, 1], opset.constant(weight.numpy())
+        sums = opset.deformable_convolution(
+            x, offsets, kernel, ones, ones, ones, ones, masks, bilinear_interpolation_pad=True
+        )
+        return opset.add(sums, opset.constant(bias.view(-1, 1, 1).numpy()))
+
+    rival = openvino_peer.compiled(node, image, offset, mask)
+    yield race(name, partial(ours, *operands), "OpenVINO", rival, 1.5, 1e-4)
 
 
 def _by_grid_sample(value: Tensor, locations: Tensor, weights: Tensor, levels: Any) -> Tensor:
@@ -73,6 +87,6 @@ def attention(queries: int = 5000, levels: Sequence[tuple[int, int]] = LEVELS) -
 
     peer = partial(_by_grid_sample, levels=levels)
     name = f"deformable attention, {queries} queries"
-    yield race(name, partial(ours, *operands), "F.grid_sample", partial(peer, *operands), 4, 1e-4)
+    yield race(name, partial(ours, *operands), "F.grid_sample", partial(peer, *operands), 6, 1e-4)
     calls = [with_gradients(f, operands) for f in (ours, peer)]
     yield race(name + ", all gradients", calls[0], "F.grid_sample", calls[1], None, same_gradients)

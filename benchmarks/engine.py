@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import interpol
+from benchmarks import openvino_peer
 from benchmarks.harness import PICTURE, VOLUME, Row, check_same, race, smooth_warp, to_torch_grid
 
 PADDINGS = {"zero": "zeros", "replicate": "border", "dct1": "reflection"}
@@ -68,17 +69,17 @@ def volume() -> Iterator[Row]:
     image, grid = torch.randn(1, 1, *VOLUME), smooth_warp(VOLUME)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    yield beside_grid_sample("Trilinear pull, 1 thread", image, grid, 5)
+    yield beside_grid_sample("Trilinear pull, 1 thread", image, grid, 6)
     torch.set_num_threads(threads)
-    yield beside_grid_sample("Trilinear pull", image, grid, 8)
+    yield beside_grid_sample("Trilinear pull", image, grid, 9)
     yield with_gradients("Trilinear pull with both gradients", image, grid, 6)
-    yield beside_grid_sample("Tricubic pull", image, grid, 4, order=3)
+    yield beside_grid_sample("Tricubic pull", image, grid, 4.5, order=3)
     yield race(
         "Cubic prefilter",
         lambda: interpol.spline_coeff_nd(image, 3, "dct1", dim=3),
         "ndimage.spline_filter",
         lambda: scipy.ndimage.spline_filter(image[0, 0].numpy(), 3, np.float32),
-        8,
+        15,
         same=1e-5,
         inputs=(image,),
     )
@@ -89,13 +90,13 @@ def picture() -> Iterator[Row]:
 
     cv2.setNumThreads(torch.get_num_threads())
     image, grid = torch.randn(1, 3, *PICTURE), smooth_warp(PICTURE)
-    yield beside_grid_sample("Bilinear pull, 3 x 1080 x 1920", image, grid, 2.5)
+    yield beside_grid_sample("Bilinear pull, 3 x 1080 x 1920", image, grid, 3)
     # Each library gets its own layout. OpenCV's cubic is another kernel, and OpenCV 4 rounds
     # coordinates to 1/32.
     pixels, table = image[0].permute(1, 2, 0).contiguous().numpy(), grid[0].flip(-1).numpy()
     for label, order, flag, bar in (
-        ("Bilinear", 1, cv2.INTER_LINEAR, 1),
-        ("Cubic", 3, cv2.INTER_CUBIC, 1.3),
+        ("Bilinear", 1, cv2.INTER_LINEAR, 1.3),
+        ("Cubic", 3, cv2.INTER_CUBIC, 1.5),
     ):
         yield race(
             f"{label} pull, 3 x 1080 x 1920",
@@ -106,6 +107,12 @@ def picture() -> Iterator[Row]:
             same=(lambda a, b: check_same(a[0].permute(1, 2, 0), b, 0.04)) if order == 1 else None,
             inputs=(image, grid),
         )
+    options = {"align_corners": True, "mode": "bilinear", "padding_mode": "zeros"}
+    peer = openvino_peer.compiled(
+        lambda ops, *x: ops.grid_sample(*x, options), image, to_torch_grid(grid, PICTURE)
+    )
+    ours = partial(interpol.grid_pull, image, grid, 1, "zero", True)
+    yield race("Bilinear pull, 3 x 1080 x 1920", ours, "OpenVINO", peer, 1.5, 1e-3)
 
 
 def variations() -> Iterator[Row]:

@@ -44,8 +44,8 @@ def pooled(
 def pooling(shape: tuple[int, ...] = FEATURES, count: int = 512) -> Iterator[Row]:
     x, rois = torch.randn(shape), random_rois(count, shape)
     args, trained = (rois, 7, 1 / STRIDE), x.detach().requires_grad_()
-    yield pooled("roi_align", roi_align, x, *args, 2, bar=8)
-    yield pooled("roi_align, with backward", roi_align, trained, *args, 2, bar=8)
+    yield pooled("roi_align", roi_align, x, *args, 2, bar=14)
+    yield pooled("roi_align, with backward", roi_align, trained, *args, 2, bar=25)
     last = x.contiguous(memory_format=torch.channels_last)
     yield pooled("roi_align, channels-last", roi_align, last, *args, 2)
     yield pooled("roi_align, adaptive sampling", roi_align, x, *args, -1)
@@ -66,7 +66,7 @@ def suppression(count: int = 10_000) -> Iterator[Row]:
     boxes, scores = torch.cat([low, low + sides], 1), torch.randperm(count) / count
     few, idxs = count // 20, torch.randint(80, (count,))
     for name, f, args, bar in [
-        (f"nms, {count} boxes", nms, (boxes, scores), 5),
+        (f"nms, {count} boxes", nms, (boxes, scores), 50),
         (f"nms, {few} boxes", nms, (boxes[:few], scores[:few]), None),
         (f"batched_nms, {count} boxes of 80 classes", batched_nms, (boxes, scores, idxs), None),
     ]:

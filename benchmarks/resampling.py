@@ -43,7 +43,7 @@ def gridless() -> Iterator[Row]:
         lambda: interpol.affine_pull(image, matrix, extrapolate=True),
         "affine_grid + grid_sample",
         lambda: F.grid_sample(image, F.affine_grid(theta, image.shape, True), align_corners=True),
-        15,
+        20,
         same=1e-3,
         inputs=(image,),
     )
@@ -53,7 +53,7 @@ def gridless() -> Iterator[Row]:
         lambda: interpol.resize(small, 2, anchor="edges"),
         "F.interpolate",
         lambda: F.interpolate(small, scale_factor=2, mode="trilinear"),
-        2,
+        4,
         same=1e-5,
         inputs=(small,),
     )
@@ -62,7 +62,7 @@ def gridless() -> Iterator[Row]:
         lambda: interpol.resize(small, 2, interpolation=3, bound="dct1"),
         "ndimage.zoom",
         lambda: scipy.ndimage.zoom(small[0, 0].numpy(), 2, mode="mirror"),
-        80,
+        200,
         same=1e-5,
         inputs=(small,),
     )

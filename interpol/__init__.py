@@ -14,7 +14,14 @@ from interpol import (
     registration,
     splines,
 )
-from interpol._warping import affine_pull, affine_push, warp, warp_push
+from interpol._warping import (
+    affine_pull,
+    affine_push,
+    perspective_pull,
+    perspective_push,
+    warp,
+    warp_push,
+)
 from interpol.api import *  # noqa: F403
 from interpol.primitives.boxes import sample_boxes
 from interpol.primitives.matmul import sample_matmul
@@ -36,6 +43,8 @@ __all__ = [
     "ndimage",
     "nested",
     "ops",
+    "perspective_pull",
+    "perspective_push",
     "registration",
     "resize",
     "restrict",

@@ -65,6 +65,7 @@ def on_lattices(
     fill: float = 0.0,
     dtype: torch.dtype | None = None,
     adjoint: bool = False,
+    channels_last: bool = False,
 ) -> Tensor:
     boxes = [anchors.box_of(axis) for axis in p.axes]
     return sample_boxes(
@@ -81,4 +82,5 @@ def on_lattices(
         fill=fill,
         adjoint_shape=[axis.size for axis in p.axes] if adjoint else None,
         dtype=dtype,
+        channels_last=channels_last,
     )

@@ -38,12 +38,12 @@ def grid_pull(
     extrapolate: Flag = False,
     prefilter: bool = False,
     fill: Number = 0,
+    labels: bool | None = None,
 ) -> Tensor:
     """Samples an image at the coordinates of a grid.
 
     Args:
-        input: ``(..., [C], *in)``. Integers and booleans are labels: each point takes the
-            label whose taps weigh most.
+        input: ``(..., [C], *in)``.
         grid: ``(..., *out, D)``, in voxels. Component k indexes the k-th spatial axis.
         interpolation: the order of the B-spline, 0 to 7 or its name; one, or one for each axis.
         bound: what a tap beyond the edge reads; one, or one for each axis.
@@ -52,6 +52,9 @@ def grid_pull(
             interpolate the samples and do not smooth them. In a loop, call `spline_coeff_nd`
             once instead. Labels ignore it.
         fill: the value of a point that does not count, and of a tap beyond a ``zero`` bound.
+        labels: whether each point takes the value whose taps weigh most. By default, integers and
+            booleans are labels. With False they are intensities: the result is rounded and clamped
+            to their type, and interleaved channels stay so.
 
     Returns:
         ``(..., [C], *out)``.
@@ -59,7 +62,9 @@ def grid_pull(
     >>> grid_pull(torch.tensor([10.0, 30.0]), torch.tensor([[0.25]]))
     tensor([15.])
     """
-    request = Request("grid_pull", interpolation, bound, extrapolate, prefilter, fill)
+    request = Request(
+        "grid_pull", interpolation, bound, extrapolate, prefilter, fill, labels=labels
+    )
     return points.pull(input, grid, request)
 
 

@@ -1,32 +1,11 @@
 // The gather loops. Each sums a block's windows with common/jet.h, and differs from the others
 // in what a vector holds: points, the taps of a row, or channels.
+#include "blend.h"
+
 #include "runtime/pack.h"
-#include "sampler.h"
-#include "windows.h"
 
 namespace interpol {
 namespace {
-
-template <class R, int D, int Nu>
-INTERPOL_INLINE void store_jet(R* out, const Jet<Vec<R>, D, Nu>& jet) {
-  static_for<jet_size(D, Nu)>(
-      [&](int slot) INTERPOL_LAMBDA { store(out + slot * kBlock<R>, jet.slot[slot]); });
-}
-
-// One point a lane, one load a tap: any strides, storage and orders.
-template <class R, class S, int D, int N, int Nu>
-__attribute__((noinline)) void blend_taps(const Block<R>& block, const void* image, R* out, i64) {
-  const Window window = block.window;
-  for_groups<D, N>(block, window, static_cast<const S*>(image),
-                   [&](const Group<R>& group, int i) INTERPOL_LAMBDA {
-                     const auto leaf = [&](const S* at) INTERPOL_LAMBDA {
-                       return Jet<Vec<R>, 0, Nu>{load_lanes<R>(
-                           [&](int l) INTERPOL_LAMBDA { return at + group.offset[l]; })};
-                     };
-                     store_jet(out + i, blend<Vec<R>, D, Nu>(WindowTaps<R, N>{window, group},
-                                                             static_cast<const S*>(image), leaf));
-                   });
-}
 
 // Linear: one point a lane, and the two taps of the last axis in one load.
 template <class R, int D, int Nu>
@@ -49,23 +28,6 @@ void blend_pairs(const Block<R>& block, const void* image, R* out, i64) {
       });
 }
 
-// A row that is shorter than its load brings `extra` elements, which are dropped. That is much
-// faster than a masked load, but must not happen at the very end of the image.
-template <class R>
-INTERPOL_INLINE bool reads_past_image(const Block<R>& block, int extra) {
-  using Offsets = Vec<i64>;
-  const i64 last = block.window.last - extra;
-  Offsets room{};
-  each_bit(block.live, [&](int g) INTERPOL_LAMBDA {
-    repeat<kLanes<R> / kLanes<i64>>(0, [&](int k) INTERPOL_LAMBDA {
-      room |= last - load<Offsets>(block.group[g].offset + k * kLanes<i64>);
-    });
-  });
-  bool past = false;
-  repeat<kLanes<i64>>(0, [&](int l) INTERPOL_LAMBDA { past |= room[l] < 0; });
-  return past;
-}
-
 // Sums the first Axes axes. Part p of sums[l] holds four adjacent elements, for point 4 p + l.
 template <int Axes, int N, int Nu>
 INTERPOL_INLINE void blend_by_parts(const Window& window, const Group<float>& group,
@@ -76,8 +38,8 @@ INTERPOL_INLINE void blend_by_parts(const Window& window, const Group<float>& gr
       return Jet<Vec<float>, 0, Nu>{from_parts<float>(
           [&](int p) INTERPOL_LAMBDA { return load<VecN<float, 4>>(at + offset[p]); })};
     };
-    sums[l] = blend<Vec<float>, Axes, Nu>(PartTaps<N, decltype(l)::value>{{window, group}}, samples,
-                                          leaf);
+    using Taps = PartTaps<N, decltype(l)::value, is_rolled(Axes + 1, N)>;
+    sums[l] = blend<Vec<float>, Axes, Nu>(Taps{{window, group}}, samples, leaf);
   });
 }
 
@@ -200,15 +162,16 @@ void blend_channels(const Block<R>& block, const void* image, R* out, i64 pitch)
 
 // Calls f(storage, Int<D>, Int<Nu>) for the block. A narrower storage than R is tuned up to the
 // first derivative; half precision under float64 arithmetic is not tuned.
-template <class R, class F>
+template <int Dims, class R, class F>
 Blender<R> specialise(const Block<R>& block, const F& f) {
   return with_float(block.plan.image.type, [&](auto storage) -> Blender<R> {
     using S = decltype(storage);
     constexpr int kMaxNu = std::is_same_v<S, R> ? kTunedNu : 1;
     if constexpr (sizeof(S) == sizeof(R) || 2 * sizeof(S) == sizeof(R)) {
       if (block.nu > kMaxNu) return nullptr;
-      return with_int<1, kTunedDims>(block.plan.ndim, [&](auto ndim) {
-        return with_int<0, kMaxNu>(block.nu, [&](auto nu) { return f(storage, ndim, nu); });
+      return with_int<1, Dims>(block.plan.ndim, [&](auto ndim) {
+        constexpr int kMost = std::min(kMaxNu, tuned_nu(decltype(ndim)::value));
+        return with_int<0, kMost>(block.nu, [&](auto nu) { return f(storage, ndim, nu); });
       });
     }
     return nullptr;
@@ -220,7 +183,7 @@ Blender<R> specialise(const Block<R>& block, const F& f) {
 template <class R>
 Blender<R> channel_blender(const Block<R>& block) {
   const int taps = block.uniform_taps();
-  return specialise(block, [&](auto storage, auto ndim, auto nu) -> Blender<R> {
+  return specialise<kTunedDims>(block, [&](auto storage, auto ndim, auto nu) -> Blender<R> {
     using S = decltype(storage);
     constexpr int D = decltype(ndim)::value, Nu = decltype(nu)::value;
     if constexpr (std::is_same_v<S, R>) {
@@ -230,7 +193,8 @@ Blender<R> channel_blender(const Block<R>& block) {
           if (taps == 3) return blend_parts<D, 3, Nu>;
           if (taps == 4) return blend_parts<D, 4, Nu>;
         }
-        constexpr int kLeast = sizeof(R) == 4 ? 5 : 3, kMost = D > 1 && Nu < 2 ? kMaxTaps : 4;
+        constexpr int kLeast = sizeof(R) == 4 ? 5 : 3,
+                      kMost = D > 1 && D <= kUsualDims && Nu < 2 ? kMaxTaps : 4;
         if constexpr (kLeast <= kMost) {
           if (taps >= kLeast && taps <= kMost)
             return with_int<kLeast, kMost>(
@@ -251,8 +215,8 @@ template <class R>
 Blender<R> vector_blender(const Block<R>& block, int& width) {
   const Plan& plan = block.plan;
   const int taps = block.uniform_taps();
-  if (plan.image.channel != 1 || plan.channels < 2) return nullptr;
-  return specialise(block, [&](auto storage, auto ndim, auto nu) -> Blender<R> {
+  if (plan.image.channel != 1 || plan.channels < 2 || plan.ndim > kUsualDims) return nullptr;
+  return specialise<kUsualDims>(block, [&](auto storage, auto ndim, auto nu) -> Blender<R> {
     using S = decltype(storage);
     constexpr int D = decltype(ndim)::value, Nu = decltype(nu)::value;
     if constexpr (Nu < 2) {

@@ -39,8 +39,8 @@ INTERPOL_INLINE void write_ramps(int count, R* const* rows, int at, int length, 
 
 template <class R>
 Block<R>::Block(const Plan& plan, const Buffers& buffers, int nu)
-    : plan(plan), buffers(buffers), nu(nu), group(new Group<R>[kGroups]), rows_(2 * plan.ndim + 1) {
-  tuned = plan.ndim <= kTunedDims && nu <= kTunedNu;
+    : plan(plan), buffers(buffers), nu(nu), group(new Group<R>[kGroups]), rows_(2 * plan.ndim + 2) {
+  tuned = plan.ndim <= kTunedDims && nu <= tuned_nu(plan.ndim);
   i64 span = 0;
   for (int d = 0; d < plan.ndim; ++d) {
     const Axis& axis = plan.axis[d];
@@ -61,6 +61,8 @@ Block<R>::Block(const Plan& plan, const Buffers& buffers, int nu)
   narrow = span < 1LL << 31;
   if (tuned) find_windows_ = locator(*this);
   weight = buffers.weight ? rows_[plan.ndim] : nullptr;
+  by_component_[plan.ndim] = divisor = rows_[2 * plan.ndim + 1];
+  ahead.coords = uintptr_t(buffers.coords);
 }
 
 template <class R>
@@ -109,26 +111,35 @@ void Block<R>::apply_matrix() {
   // The plan gives a matrix the arithmetic type.
   const R* matrix = static_cast<const R*>(buffers.coords) + offset_of(plan.coords.rows, range.row);
   const i64 column = plan.coords.points.stride[0], last = plan.lattice.ndim - 1;
+  const int count = plan.ndim + (plan.source == kProjective);
   for_runs(plan.lattice, range, [&](int at, int length, i64 flat) INTERPOL_LAMBDA {
     const i64* index = index_of(flat);
-    R base[kMaxDims], step[kMaxDims];
-    for (int c = 0; c < plan.ndim; ++c) {
+    R base[kMaxDims + 1], step[kMaxDims + 1];
+    for (int c = 0; c < count; ++c) {
       const R* m = matrix + c * plan.coords.component;
       double sum = m[(last + 1) * column];
       for (i64 q = 0; q < last; ++q) sum += double(m[q * column]) * double(index[q]);
       base[c] = R(sum), step[c] = m[last * column];
     }
-    write_ramps(plan.ndim, by_component_, at, length, base, step, index[last]);
+    write_ramps(count, by_component_, at, length, base, step, index[last]);
   });
+  if (plan.source != kProjective) return;
+  std::fill(divisor + range.count, divisor + groups * L, R(1));
+  for (int d = 0; d < plan.ndim; ++d) {
+    each_vector([&, row = x[d]](int i) {
+      store(row + i, project<R>(load<Vec<R>>(row + i), load<Vec<R>>(divisor + i)));
+    });
+  }
 }
 
 template <class R>
 void Block<R>::read(const Range& points) {
   skip(points);
+  has_coordinates = true;
   const auto pad = [&](R* row) {
     std::fill(row + range.count, row + groups * L, row[range.count - 1]);
   };
-  if (plan.source == kMatrix) {
+  if (plan.source >= kMatrix) {
     apply_matrix();
   } else {
     read_points(plan.coords, buffers.coords, range, 0, plan.ndim, by_component_);
@@ -152,16 +163,44 @@ void Block<R>::locate(const Range& points) {
   read(points);
   if (tuned) {
     find_windows_(*this);
-    return look_ahead();
+    look_ahead();
+    return locate_sides();
   }
   edges = hard = all_groups();
   for (int g = 0; g < groups; ++g) group[g].outside = Mask<R>{}, group[g].hard = ~Mask<R>{};
 }
 
 template <class R>
+void Block<R>::locate_sides() {
+  each_bit(edges & live, [&](int g) { seamed |= unsigned(group[g].seams != 0) << g; });
+  for (unsigned axes = 1; seamed && axes < 1u << plan.ndim; ++axes) {
+    unsigned set = 0;
+    each_bit(seamed, [&](int g) { set |= unsigned((group[g].seams & axes) == axes) << g; });
+    if (!set) continue;
+    if (!beyond_[axes]) beyond_[axes] = std::make_unique<Block>(plan, buffers, nu);
+    Block& other = *beyond_[axes];
+    other.skip(range);
+    other.side = axes, other.ahead = ahead;
+    std::copy_n(x, plan.ndim, other.x);
+    locate_some(other, set);
+    sides_ |= 1u << axes;
+  }
+}
+
+template <class R>
+void Block<R>::pass_outside(const Range& points) {
+  skip(points);
+  edges = all_groups();
+  for (int g = 0; g < groups; ++g) {
+    group[g].outside = ~Mask<R>{}, group[g].hard = Mask<R>{};
+    std::fill_n(group[g].offset, L, 0);
+  }
+}
+
+template <class R>
 void Block<R>::look_ahead() {
   const Layout& coords = plan.coords;
-  const i64 stride = plan.source == kMatrix ? 0 : coords.points.stride[coords.points.ndim - 1];
+  const i64 stride = plan.source >= kMatrix ? 0 : coords.points.stride[coords.points.ndim - 1];
   const i64 next = coords.points.ndim == 1 ? (range.first + 2 * range.count) * stride : 0;
   ahead.coords =
       uintptr_t(element(buffers.coords, coords.type, offset_of(coords.rows, range.row))) +

@@ -95,9 +95,9 @@ bool contract_channels(const Block<R>& block, R* jets) {
     return layout.channel == 1 && layout.type == kTypeOf<R>;
   };
   if (!suits(plan.image) || !suits(plan.values) || plan.channels % kLanes<R> || plan.nu > 0 ||
-      block.nu != 1 || plan.fill != 0 || block.hard)
+      block.nu != 1 || plan.fill != 0 || block.hard || block.seamed || plan.ndim > kUsualDims)
     return false;
-  with_int<1, kTunedDims>(plan.ndim, [&](auto ndim) {
+  with_int<1, kUsualDims>(plan.ndim, [&](auto ndim) {
     constexpr int D = decltype(ndim)::value;
     (block.uniform_taps() == 2 ? dot_channels<R, D, 2> : dot_channels<R, D, 0>)(block, jets);
   });
@@ -114,8 +114,9 @@ template <class R>
 ChannelSums<R>::ChannelSums(const Block<R>& block) : block_(block) {
   const Plan& plan = block.plan;
   if (!block.tuned || plan.nu > 0 || plan.image.channel != 1 || plan.channels < L) return;
+  if (plan.ndim > kUsualDims || is_level(plan.image.type)) return;
   with_float(plan.image.type, [&](auto storage) {
-    with_int<1, kTunedDims>(plan.ndim, [&](auto ndim) {
+    with_int<1, kUsualDims>(plan.ndim, [&](auto ndim) {
       using S = decltype(storage);
       constexpr int D = decltype(ndim)::value;
       if constexpr (sizeof(S) == sizeof(R) || 2 * sizeof(S) == sizeof(R)) {
@@ -144,7 +145,7 @@ bool ChannelSums<R>::finite(int outputs, i64 first, int width) const {
 template <class R>
 i64 ChannelSums<R>::write() {
   const Plan& plan = block_.plan;
-  if (!wide_ || block_.hard) return 0;
+  if (!wide_ || block_.hard || block_.seamed) return 0;
 
   const Range& points = block_.range;
   // A weight multiplies each tap here, so an infinite one would make NaN of taps of both signs.

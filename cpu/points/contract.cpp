@@ -36,17 +36,36 @@ std::vector<Term> terms_of(const Plan& plan, const Buffers& buffers,
   return terms;
 }
 
-// Adds the block's share of the matrix gradient to sums, (ndim, lattice axes + 1).
+// From the gradients of the coordinates to those of the homogeneous ones, of which there is one
+// more.
+template <class R>
+void undo_projection(const Block<R>& block, R* const* gradients) {
+  const Plan& plan = block.plan;
+  block.each_vector([&](int i) {
+    const Vec<R> divisor = greater(load<Vec<R>>(block.divisor + i), splat(R(kHorizon)));
+    Vec<R> last{};
+    for (int d = 0; d < plan.ndim; ++d) {
+      R* at = gradients[plan.axis[d].component] + i;
+      store(at, load<Vec<R>>(at) / divisor);
+      last -= load<Vec<R>>(at) * load<Vec<R>>(block.x[d] + i);
+    }
+    store(gradients[plan.ndim] + i, last);
+  });
+}
+
+// Adds the block's share of the matrix gradient to sums, (rows of the matrix, lattice axes + 1).
 template <class R>
 void add_moments(const Block<R>& block, R* const* gradients, R* index, double* sums) {
   const Plan& plan = block.plan;
   const int columns = int(plan.lattice.ndim) + 1, count = block.range.count,
             padded = block.groups * block.L;
-  for (int c = 0; c < plan.ndim; ++c) std::fill(gradients[c] + count, gradients[c] + padded, R(0));
+  const int rows = plan.ndim + (plan.source == kProjective);
+  if (rows > plan.ndim) undo_projection(block, gradients);
+  for (int c = 0; c < rows; ++c) std::fill(gradients[c] + count, gradients[c] + padded, R(0));
   for (int q = 0; q < columns; ++q) {
     if (q < columns - 1) block.lattice_indices(q, index);
     std::fill(index + (q < columns - 1 ? count : 0), index + padded, R(1));
-    for (int c = 0; c < plan.ndim; ++c) {
+    for (int c = 0; c < rows; ++c) {
       Vec<R> sum{};
       block.each_vector(
           [&](int i) { sum += load<Vec<R>>(gradients[c] + i) * load<Vec<R>>(index + i); });
@@ -68,7 +87,7 @@ void contract(const Plan& plan, const Buffers& buffers) {
                      [c](const Term& term) { return term.gradient == c; }))
       termless.push_back(c);
   }
-  const bool matrix = plan.source == kMatrix && buffers.grad_coords;
+  const bool matrix = plan.source >= kMatrix && buffers.grad_coords;
   const Layout coords = dense_layout(plan, ndim, plan.coords.type),
                weights = dense_layout(plan, 1, plan.weight.type);
   if (!matrix && buffers.grad_coords) {
@@ -76,7 +95,7 @@ void contract(const Plan& plan, const Buffers& buffers) {
   }
 
   const Partition<R> partition(plan, matrix ? kBlocksPerSum : 1);
-  const i64 entries = matrix ? ndim * (plan.lattice.ndim + 1) : 0;
+  const i64 entries = matrix ? (ndim + (plan.source == kProjective)) * (plan.lattice.ndim + 1) : 0;
   std::vector<double> sums(partition.count * entries);
   Tasks tasks(partition.count, 2 * cost_of(plan));
   on_threads(tasks.threads, [&](int) {
@@ -104,7 +123,8 @@ void contract(const Plan& plan, const Buffers& buffers) {
     tasks.drain([&](i64 task) {
       partition.each_block(task, [&](const Range& range) {
         // At order 0 the gradient is 0 wherever the points are.
-        terms.empty() && !buffers.weight ? block.skip(range) : block.locate(range);
+        terms.empty() && !buffers.weight && plan.source != kProjective ? block.skip(range)
+                                                                       : block.locate(range);
         for (int c : termless) std::fill_n(gradients[c], block.groups * block.L, R(0));
         if (!terms.empty() && contract_channels(block, summed[0])) {
           for (const Term& term : terms)

@@ -75,7 +75,16 @@ __attribute__((noinline)) Starts<R> locate_edge(const Block<R>& block, int d, Gr
     i += R(1);
     if (Bound == kPeriodic) i = i == period ? zero : i;
   });
-  if (bound == kDft) hard |= keep(end - start >= R(N)) & ~outside;
+  if (bound == kDft) {
+    // Keeps the taps on this block's side of the seam.
+    const Mask<R> across = keep(end - start >= R(N)) & ~(outside | hard);
+    const Mask<R> beyond = Mask<R>{} - LaneOf<Mask<R>>(block.side >> d & 1);
+    repeat<kUnrolled>(N, [&](int j) INTERPOL_LAMBDA {
+      sign[j] = select((across & keep(index[j] < index[0])) ^ beyond, zero, sign[j]);
+    });
+    start = select(beyond, zero, select(across, splat(limits.last_start), start));
+    group.seams |= unsigned(any(across)) << d;
+  }
   if (Bound == kZero) {
     outside |= keep(present == zero) & ~hard;
     if (plan.fill != 0) hard |= keep(present < R(N)) & ~outside;
@@ -140,7 +149,7 @@ __attribute__((noinline)) void locate_groups(Block<R>& block, unsigned groups) {
       total += x[d] = load<Vec<R>>(block.x[d] + g * kLanes<R>);
       gone |= keep(x[d] < block.limits[d].outer_low) | keep(x[d] > block.limits[d].outer_high);
     });
-    group.hard = Mask<R>{};
+    group.hard = Mask<R>{}, group.seams = 0;
     group.outside = gone & ~not_finite(total);
     if (all(group.outside)) {
       edges |= 1u << g;
@@ -229,13 +238,18 @@ Limits<R>::Limits(const Plan& plan, const Axis& axis) {
 }
 
 template <class R>
+void locate_some(Block<R>& block, unsigned groups) {
+  locate_groups<0, 0>(block, groups);
+}
+
+template <class R>
 Locator<R> locator(const Block<R>& block) {
   const Plan& plan = block.plan;
   const int order = plan.axis[0].order;
   const bool uniform =
       std::all_of(plan.axis, plan.axis + plan.ndim, [&](auto& a) { return a.order == order; });
   if (!uniform || !block.narrow || (order > 3 && order != kKeys))
-    return [](Block<R>& block) { locate_groups<0, 0>(block, block.all_groups()); };
+    return [](Block<R>& block) { locate_some(block, block.all_groups()); };
   return with_int<0, 4>(order, [&](auto order) {
     return with_int<1, kTunedDims>(plan.ndim, [&](auto ndim) {
       constexpr int Order = decltype(order)::value < 4 ? decltype(order)::value : kKeys;
@@ -247,6 +261,8 @@ Locator<R> locator(const Block<R>& block) {
 
 template struct Limits<float>;
 template struct Limits<double>;
+template void locate_some(Block<float>&, unsigned);
+template void locate_some(Block<double>&, unsigned);
 template Locator<float> locator(const Block<float>&);
 template Locator<double> locator(const Block<double>&);
 

@@ -5,29 +5,28 @@
 
 namespace interpol {
 
-// Whether each value is a sample as it is stored, or the fill, and goes to a dense row. One channel
-// that needs no conversion is faster in vectors.
+// Whether each value is a sample as it is stored, or the fill, and goes to a dense row.
 inline bool only_copies(const Plan& plan, const Buffers& buffers) {
   const auto plain = [](const Axis& axis) {
     return axis.order == 0 && axis.bound != kDst1 && axis.bound != kDst2;
   };
   return std::all_of(plan.axis, plan.axis + plan.ndim, plain) && plan.nu == 0 && !plan.reduce &&
-         !buffers.weight && plan.image.type == plan.values.type && is_dense(plan.values.points) &&
-         (plan.channels > 1 || plan.image.type != plan.real);
+         !buffers.weight && plan.image.type == plan.values.type && is_dense(plan.values.points);
 }
 
+// The unsigned integer of that many bytes.
+template <int Bytes>
+using Unsigned = std::conditional_t<
+    Bytes == 1, uint8_t,
+    std::conditional_t<Bytes == 2, uint16_t, std::conditional_t<Bytes == 4, uint32_t, u64>>>;
+
 // Writes the values of a located block that has no hard point.
-template <class S, class R>
-void copy_samples(const Block<R>& block) {
-  using Bits = std::conditional_t<sizeof(S) == 2, uint16_t,
-                                  std::conditional_t<sizeof(S) == 4, uint32_t, u64>>;
+template <class Bits, class R>
+void copy_samples(const Block<R>& block, Bits fill) {
   constexpr int L = kLanes<R>;
   const Plan& plan = block.plan;
   const Range range = block.range;
   const Lookahead ahead = block.ahead;
-  S stored;
-  put(stored, R(plan.fill));
-  const Bits fill = bit_cast<Bits>(stored);
   // The last group may be short.
   const unsigned whole = block.all_groups() >> (range.count % L > 0);
   short outside[kBlock<R>];
@@ -61,7 +60,7 @@ void copy_samples(const Block<R>& block) {
       prefetch_far(ahead.coords + g * ahead.coords_step);
       prefetch_far(ahead.coords + g * ahead.coords_step + 64);
       each([&](const Bits* in, Bits*) INTERPOL_LAMBDA {
-        prefetch_far(uintptr_t(in) + (groups[g].offset[0] + ahead.planes) * sizeof(S));
+        prefetch_far(uintptr_t(in) + (groups[g].offset[0] + ahead.planes) * sizeof(Bits));
       });
       repeat<L>(0, [&](int l) INTERPOL_LAMBDA { copy(g * L + l, groups[g].offset[l]); });
     });

@@ -32,7 +32,7 @@ class Pusher {
     locate(range);
     for (i64 c = 0; c < plan_.channels; ++c, image += plan_.image.channel) {
       const bool finite = read_values(c);
-      if (finite && block_.live) spreader_(block_, share, rows_[0], image);
+      if (finite) spread(share, rows_[0], image);
       push_hard(finite, share, rows_[0], image);
     }
   }
@@ -43,8 +43,7 @@ class Pusher {
     const Share share{0, plan_.axis[0].size};
     Line<R> lines[kBlock<R>];
     if (!hard_count_ && read_lines(first, count, lines)) {
-      if (block_.live) spreader_(block_, share, reinterpret_cast<R*>(lines), tile);
-      return;
+      return spread(share, reinterpret_cast<R*>(lines), tile);
     }
     Layout channels = plan_.values;
     channels.component = channels.channel;
@@ -55,12 +54,17 @@ class Pusher {
       const R* rows[kLine<R>];
       for (int c = 0; c < kLine<R>; ++c) rows[c] = to_[std::min(c, count - 1)];
       Transposer<R>::interleave(lines, rows, block_.groups * block_.L);
-      spreader_(block_, share, reinterpret_cast<R*>(lines), tile);
+      spread(share, reinterpret_cast<R*>(lines), tile);
     }
     for (int c = 0; c < count; ++c) push_hard(finite, share, to_[c], tile + c);
   }
 
  private:
+  void spread(Share share, const R* jets, R* image) const {
+    if (block_.live) spreader_(block_, share, jets, image);
+    block_.each_side([&](const Block<R>& side) { spreader_(side, share, jets, image); });
+  }
+
   // Also lists the hard points, and hides from the vector loops those that they must not push.
   void locate(const Range& range) {
     block_.locate(range);
@@ -77,6 +81,16 @@ class Pusher {
       }
     });
     for (int i = count; i % L; ++i) block_.group[i / L].start[i % L] = kSkipped;
+    block_.each_side([&](const Block<R>& side) {
+      for (int g = 0; g < side.groups; ++g) {
+        Group<R>& group = side.group[g];
+        if (side.live >> g & 1) {
+          group.start = block_.group[g].start == kSkipped ? kSkipped : group.start;
+        } else {
+          group.start = VecN<int, L>{} + kSkipped, std::fill_n(group.offset, L, 0);
+        }
+      }
+    });
   }
 
   // Returns false unless the values are channels-last, and all finite.

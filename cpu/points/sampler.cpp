@@ -1,6 +1,17 @@
 #include "sampler.h"
 
 namespace interpol {
+namespace {
+
+template <class R>
+Blender<R> blender_of(const Block<R>& block, int& width) {
+  if (!block.tuned) return nullptr;
+  if (is_level(block.plan.image.type)) return level_blender(block, width);
+  const Blender<R> wide = vector_blender(block, width);
+  return wide ? wide : channel_blender(block);
+}
+
+}  // namespace
 
 template <class R>
 Sampler<R>::Sampler(const Plan& plan, const Buffers& buffers, int low, int nu)
@@ -8,10 +19,9 @@ Sampler<R>::Sampler(const Plan& plan, const Buffers& buffers, int low, int nu)
       first_slot_(jet_size(plan.ndim, low - 1)),
       slots_(jet_size(plan.ndim, nu)),
       orders_(slot_orders(plan.ndim, nu)),
-      blender_(block.tuned ? vector_blender(block, width_) : nullptr),
-      jets_(i64(slots_) * width_),
+      blender_(blender_of(block, width_)),
+      jets_(2 * i64(slots_) * width_),
       point_(plan) {
-  if (block.tuned && !blender_) blender_ = channel_blender(block);
   block.tuned = blender_ != nullptr;
   for (int slot = first_slot_; slot < slots_; ++slot) {
     if (!point_.choose(&orders_[slot * plan.ndim])) flat_slots_.push_back(slot);
@@ -22,10 +32,25 @@ template <class R>
 void Sampler<R>::sample(const char* image, R* out, i64 pitch) {
   const Layout& layout = block.plan.image;
   if (block.live) blender_(block, image, out, pitch);
+  block.each_side([&](const Block<R>& side) { add_side(side, image, out, pitch); });
   for (int c = 0; c < width_; ++c) {
     R* jets = out + c * pitch;
     for (int slot : flat_slots_) std::fill_n(jets + slot * kBlock<R>, block.groups * block.L, 0);
     if (block.edges) mend_edges(element(image, layout.type, c * layout.channel), jets);
+  }
+}
+
+template <class R>
+void Sampler<R>::add_side(const Block<R>& side, const char* image, R* out, i64 pitch) {
+  R* more = jets_[slots_ * width_];
+  blender_(side, image, more, slots_ * kBlock<R>);
+  for (int c = 0; c < width_; ++c, out += pitch, more += slots_ * kBlock<R>) {
+    for (int slot = first_slot_; slot < slots_; ++slot) {
+      each_bit(side.live, [&](int g) INTERPOL_LAMBDA {
+        const int at = slot * kBlock<R> + g * kLanes<R>;
+        store(out + at, load<Vec<R>>(out + at) + load<Vec<R>>(more + at));
+      });
+    }
   }
 }
 

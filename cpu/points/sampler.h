@@ -15,6 +15,9 @@ template <class R>
 Blender<R> channel_blender(const Block<R>& block);
 template <class R>
 Blender<R> vector_blender(const Block<R>& block, int& width);
+// Either of those, for an image of integers.
+template <class R>
+Blender<R> level_blender(const Block<R>& block, int& width);
 
 template <class R>
 class Sampler {
@@ -43,6 +46,7 @@ class Sampler {
 
  private:
   void sample(const char* image, R* out, i64 pitch);
+  void add_side(const Block<R>& side, const char* image, R* out, i64 pitch);
   void mend_edges(const char* image, R* jets);
   void mend_point(const char* image, int i, R* jets);
 
@@ -50,7 +54,7 @@ class Sampler {
   const std::vector<int> orders_;
   int width_ = 1;
   Blender<R> blender_;
-  Rows<R> jets_;
+  Rows<R> jets_;  // of the block, and then of a side
   ScalarPoint<R> point_;
   std::vector<int> flat_slots_;  // derivatives beyond the degree, which are 0 even beside a NaN
 };

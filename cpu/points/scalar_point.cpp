@@ -57,7 +57,7 @@ R ScalarPoint<R>::sum(const S* at, int d) const {
 
 template <class R>
 R ScalarPoint<R>::sample(const void* image) const {
-  const R value = with_float(
+  const R value = with_number(
       plan_.image.type, [&](auto s) { return sum(static_cast<const decltype(s)*>(image), 0); });
   if (plan_.fill == 0) return value + R(0);
   return value + fill_share<0>(R(plan_.fill), plan_.ndim, axes_, [&](int d) { return order_[d]; });

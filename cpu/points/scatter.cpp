@@ -219,7 +219,7 @@ void scatter(const Plan& plan, const Buffers& buffers) {
   prepare_output(buffers.image, elements * sizeof(R));
   const i64 room =
       std::max<i64>((1 << 20) / sizeof(R), (elements + points / plan.samples * plan.channels) / 32);
-  const bool tiles = plan.ndim <= kTunedDims && plan.nu == 0 && 2 * plan.channels >= kLine<R> &&
+  const bool tiles = plan.ndim <= kUsualDims && plan.nu == 0 && 2 * plan.channels >= kLine<R> &&
                      pixels * kLine<R> <= room && pixels < 1 << 26 &&
                      16 * points >= plan.images * pixels;
   (tiles ? by_tiles<R> : by_slabs<R>)(plan, buffers);

@@ -127,7 +127,7 @@ void spread_lines(const Block<R>& block, Share share, const R* values, R* image)
 
 template <class R>
 Spreader<R> line_spreader(const Block<R>& block) {
-  return with_int<1, kTunedDims>(block.plan.ndim, [&](auto ndim) {
+  return with_int<1, kUsualDims>(block.plan.ndim, [&](auto ndim) {
     return with_int<0, 2>(block.uniform_taps() > 2 ? 0 : block.uniform_taps(),
                           [](auto taps) -> Spreader<R> {
                             return spread_lines<R, decltype(ndim)::value, decltype(taps)::value>;
@@ -140,10 +140,12 @@ Spreader<R> spreader(const Block<R>& block) {
   if (!block.tuned) return nullptr;
   const int taps = block.uniform_taps();
   return with_int<1, kTunedDims>(block.plan.ndim, [&](auto ndim) {
-    return with_int<0, kTunedNu>(block.nu, [&](auto nu) -> Spreader<R> {
+    return with_int<0, tuned_nu(decltype(ndim)::value)>(block.nu, [&](auto nu) -> Spreader<R> {
       constexpr int D = decltype(ndim)::value, Nu = decltype(nu)::value;
-      // In one dimension a row would run across the threads' shares.
-      if constexpr (D > 1) {
+      if constexpr (D > kUsualDims) {
+        if (block.has_rows() && taps == 2) return spread_rows<R, D, 2, Nu>;
+        if (block.has_rows() && block.window.taps[D - 1] >= 4) return spread_rows<R, D, 0, Nu>;
+      } else if constexpr (D > 1) {  // In one dimension a row would run across the threads' shares.
         if (block.has_rows()) {
           if (Nu == 0 && taps == 2) return spread_squares<R, D>;
           if constexpr (Nu == 1) {

@@ -83,6 +83,36 @@ INTERPOL_INLINE int write_interleaved(R* to, int length, const R* const* from, i
   return i;
 }
 
+#if defined(__AVX2__)
+// The same for bytes: a lane holds the channels of one pixel.
+template <int Count, class S>
+INTERPOL_INLINE int write_colours(S* to, int length, const float* const* from, int at) {
+  constexpr int L = kLanes<float>;
+  const float* in[Count];
+  repeat<Count>(0, [&](int c) INTERPOL_LAMBDA { in[c] = from[c] + at; });
+  const __m256i threes = _mm256_broadcastsi128_si256(
+      _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 15, 15, 15, 15));
+  int i = 0;
+  for (; i + L <= length; i += L, to += L * Count) {
+    VecN<unsigned, L> pixels{};
+    repeat<Count>(0, [&](int c) INTERPOL_LAMBDA {
+      const auto levels = bit_cast<VecN<unsigned, L>>(levels_of<S>(load<Vec<float>>(in[c] + i)));
+      pixels |= (S::kLow < 0 ? levels & 255 : levels) << 8 * c;
+    });
+    if constexpr (Count == 4) {
+      store(to, pixels);
+    } else {
+      const __m256i packed =
+          _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(bit_cast<__m256i>(pixels), threes),
+                                      _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 7, 7));
+      store(to, _mm256_castsi256_si128(packed));
+      store(to + 16, _mm256_extract_epi64(packed, 2));
+    }
+  }
+  return i;
+}
+#endif
+
 // The values of a sum's points are all the same, so each is read once and then repeated.
 template <class R>
 void read_repeated(Layout layout, const void* data, const Range& range, i64 channel, int components,
@@ -137,12 +167,12 @@ void read_points(const Layout& layout, const void* data, const Range& range, i64
     return read_repeated(layout, data, range, channel, components, to);
   if (has_short_runs<R>(layout, components))
     return read_short_runs(layout, data, range, channel, components, to);
-  with_float(layout.type, [&](auto storage) {
+  with_number(layout.type, [&](auto storage) {
     using S = decltype(storage);
     for_strided<S>(
         layout, data, range, channel, [&](int at, int length, const S* from, i64 stride) {
           int done = 0;
-          if (layout.component == 1 && stride == components) {
+          if (!Storage<S>::kLevel && layout.component == 1 && stride == components) {
             if (components == 2) done = read_interleaved<2>(from, length, to, at);
             if (components == 3) done = read_interleaved<3>(from, length, to, at);
           }
@@ -172,7 +202,7 @@ void read_points(const Layout& layout, const void* data, const Range& range, i64
 template <class R>
 void write_points(const Layout& layout, void* data, const Range& range, i64 channel, int components,
                   const R* const* from) {
-  with_float(layout.type, [&](auto storage) {
+  with_number(layout.type, [&](auto storage) {
     using S = decltype(storage);
     for_strided<S>(layout, data, range, channel, [&](int at, int length, S* to, i64 stride) {
       int done = 0;
@@ -182,6 +212,14 @@ void write_points(const Layout& layout, void* data, const Range& range, i64 chan
           if (components == 3) done = write_interleaved<3>(to, length, from, at);
         }
       }
+#if defined(__AVX2__)
+      if constexpr (sizeof(S) == 1 && sizeof(R) == 4) {
+        if (layout.component == 1 && stride == components) {
+          if (components == 3) done = write_colours<3>(to, length, from, at);
+          if (components == 4) done = write_colours<4>(to, length, from, at);
+        }
+      }
+#endif
       for (int c = 0; c < components; ++c) {
         S* out = to + c * layout.component;
         const R* in = from[c] + at;

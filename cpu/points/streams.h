@@ -1,4 +1,4 @@
-// Moves a range of points between a strided tensor of any floating type and dense buffers,
+// Moves a range of points between a strided tensor of any type and dense buffers,
 // one buffer a component. Strides and types stop here, so the loops beyond need not know them.
 #pragma once
 

@@ -1,6 +1,9 @@
 // Points, on a label map: each point takes the label whose taps weigh most.
 #include "common/vote.h"
 
+#include "group_vote.h"
+#include "nearest.h"
+#include "ramps.h"
 #include "scalar_point.h"
 #include "windows.h"
 
@@ -97,55 +100,100 @@ std::vector<i64> window_offsets(const Window& window, int ndim) {
   return offsets;
 }
 
-template <class S, class R>
-void vote_block(const Block<R>& block, const std::vector<i64>& window, Voter& voter, const S* image,
-                S* out) {
-  for (int i = 0; i < block.range.count; ++i) {
-    const int g = i / block.L, l = i % block.L;
-    const Group<R>& group = block.group[g];
-    const bool edge = block.edges >> g & 1;
-    if (edge && group.outside[l]) {
-      out[i] = S(block.plan.label_fill);
-      continue;
-    }
-    // Away from the edges, a window that holds one label needs no vote.
-    bool settled = !edge;
-    if (settled) {
-      const S* at = image + group.offset[l];
-      for (size_t t = 1; t < window.size() && settled; ++t) settled = at[window[t]] == *at;
-      out[i] = *at;
-    }
-    if (!settled) out[i] = voter.vote(block, i, image);
+template <class R>
+class Voting {
+ public:
+  Voting(const Plan& plan, const Buffers& buffers)
+      : block(plan, buffers, 0),
+        voter_(plan),
+        window_(window_offsets(block.window, block.tuned ? plan.ndim : 0)),
+        copies_(only_copies(plan, buffers)) {
+    // The vectors' count needs weights that are never negative.
+    const auto adds = [](const Axis& a) {
+      return a.order != kKeys && a.bound != kDst1 && a.bound != kDst2;
+    };
+    counts_ = window_.size() <= kMostTaps && std::all_of(plan.axis, plan.axis + plan.ndim, adds);
   }
-}
+
+  unsigned finish() {
+    const Plan& plan = block.plan;
+    unsigned left = 0;
+    with_label(plan.image.type, [&](auto storage) {
+      using S = decltype(storage);
+      using Bits = Unsigned<sizeof(S)>;
+      if (copies_ && !block.hard) return copy_samples(block, Bits(plan.label_fill));
+      const S* image = static_cast<const S*>(block.buffers.image) +
+                       image_offset(plan, block.buffers, block.range.row);
+      S* out = static_cast<S*>(block.buffers.values) +
+               offset_of(plan.values.rows, block.range.row) + block.range.first;
+      const bool pairs = block.tuned && block.uniform_taps() == 2 && block.has_rows();
+      const auto quickly = pairs && plan.ndim == 2   ? &Voting::by_vectors<Bits, 2, 2>
+                           : pairs && plan.ndim == 3 ? &Voting::by_vectors<Bits, 3, 2>
+                                                     : &Voting::by_vectors<Bits, 0, 0>;
+      for (i64 c = 0; c < plan.channels;
+           ++c, image += plan.image.channel, out += plan.values.channel) {
+        const unsigned unsure =
+            (this->*quickly)(reinterpret_cast<const Bits*>(image), reinterpret_cast<Bits*>(out));
+        if (!block.has_coordinates) left |= unsure;
+        each_bit(block.has_coordinates ? unsure : 0, [&](int g) {
+          for (int l = 0, i = g * L; l < L && i < block.range.count; ++l, ++i) {
+            if (doubts_[g][l]) out[i] = voter_.vote(block, i, image);
+          }
+        });
+      }
+    });
+    return left;
+  }
+
+  Block<R> block;
+
+ private:
+  static constexpr int L = kLanes<R>;
+  using Ints = VecN<int, L>;
+
+  // Returns the groups with a lane in doubt.
+  template <class S, int D, int N>
+  unsigned by_vectors(const S* image, S* out) {
+    using Vote = GroupVote<S, R, D, N>;
+    const unsigned counted = counts_ ? block.live & ~block.seamed : 0;
+    const auto ask = prefetcher<(D ? D : 1), N>(block, block.window, image);
+    const i64* window = window_.data();
+    const int taps = int(window_.size()), whole = block.range.count / L;
+    const S fill = S(block.plan.label_fill);
+    unsigned unsure = 0;
+    for (int g = 0; g < block.groups; ++g) {
+      const Group<R>& group = block.group[g];
+      const bool edge = block.edges >> g & 1;
+      S spare[L] = {}, *to = g < whole ? out + g * L : spare;
+      Ints doubt = ~Ints{};
+      if (counted >> g & 1) {
+        ask(group, g);
+        doubt = Vote::elect(block, group, edge, window, taps, image, to);
+      }
+      if (edge) {
+        for (int l = 0; l < L; ++l) to[l] = group.outside[l] ? fill : to[l];
+        doubt = (doubt | __builtin_convertvector(group.hard, Ints)) &
+                ~__builtin_convertvector(group.outside, Ints);
+      }
+      if (g == whole) std::copy_n(spare, block.range.count % L, out + g * L);
+      doubts_[g] = doubt;
+      unsure |= unsigned(Vote::some(doubt)) << g;
+    }
+    return unsure;
+  }
+
+  Voter voter_;
+  const std::vector<i64> window_;
+  const bool copies_;
+  bool counts_;
+  Ints doubts_[kGroups];
+};
 
 template <class R>
 void vote(const Plan& plan, const Buffers& buffers) {
   prepare_output(buffers.values,
                  plan.rows * plan.channels * plan.points * size_of(plan.values.type));
-  const Partition<R> partition(plan);
-  Tasks tasks(partition.count, 4 * cost_of(plan));
-  on_threads(tasks.threads, [&](int) {
-    Block<R> block(plan, buffers, 0);
-    Voter voter(plan);
-    const std::vector<i64> window = window_offsets(block.window, block.tuned ? plan.ndim : 0);
-    tasks.drain([&](i64 task) {
-      partition.each_block(task, [&](const Range& range) {
-        block.locate(range);
-        with_label(plan.image.type, [&](auto storage) {
-          using S = decltype(storage);
-          const S* image =
-              static_cast<const S*>(buffers.image) + image_offset(plan, buffers, range.row);
-          S* out = static_cast<S*>(buffers.values) + offset_of(plan.values.rows, range.row) +
-                   range.first;
-          for (i64 c = 0; c < plan.channels; ++c) {
-            vote_block(block, window, voter, image + c * plan.image.channel,
-                       out + c * plan.values.channel);
-          }
-        });
-      });
-    });
-  });
+  walk_points<Voting, R>(plan, buffers, 2 * cost_of(plan));
 }
 
 }  // namespace

@@ -6,18 +6,20 @@
 
 namespace interpol {
 
-template <class R, int N>
+// Unrolling every axis of a large window would only make the code large.
+constexpr bool is_rolled(int ndim, int taps) { return taps > (ndim > kUsualDims ? 2 : 4); }
+
+template <class R, int N, bool Rolled = is_rolled(1, N)>
 struct WindowTaps {
   const Window& window;
   const Group<R>& group;
 
-  // Unrolling every axis of a wide window would only make the code large.
   template <int d, class F>
   INTERPOL_INLINE void each(Int<d>, const F& f) const {
-    repeat<(d == 0 && N > 4 ? 0 : N)>(N ? N : window.taps[d], f);
+    repeat<(d == 0 && Rolled ? 0 : N)>(N ? N : window.taps[d], f);
   }
   INTERPOL_INLINE i64 offset(int d, int t) const {
-    return N > 0 && (d > 0 || N <= 4) && t == 0 ? 0 : window.offset[d][t];
+    return N > 0 && (d > 0 || !Rolled) && t == 0 ? 0 : window.offset[d][t];
   }
   INTERPOL_INLINE Vec<R> weight(int d, int k, int t) const { return group.weight[k][d][t]; }
 };
@@ -33,8 +35,8 @@ struct LaneTaps : WindowTaps<R, N> {
 };
 
 // The same for point Lane of each 16-byte part of the group.
-template <int N, int Lane>
-struct PartTaps : WindowTaps<float, N> {
+template <int N, int Lane, bool Rolled>
+struct PartTaps : WindowTaps<float, N, Rolled> {
   INTERPOL_INLINE Vec<float> weight(int d, int k, int t) const {
     const Vec<float> all = this->group.weight[k][d][t];
     return pick<Lane, Lane, Lane, Lane>(all, all);
@@ -49,8 +51,8 @@ INTERPOL_INLINE auto prefetcher(const Block<R>& block, const Window& window, con
   return [=, &window, next = block.ahead.coords, step = block.ahead.coords_step](
              const Group<R>& group, i64 g) INTERPOL_LAMBDA {
     prefetch_far(next + g * step);
-    if (D == 3) prefetch_far(next + g * step + 64);
-    if (D == 3) prefetch_far(planes + group.offset[0] * sizeof(S));
+    if (D >= 3) prefetch_far(next + g * step + 64);
+    if (D >= 3) prefetch_far(planes + group.offset[0] * sizeof(S));
     repeat<(D < 3 ? 1 : N)>(window.taps[0], [&](int t) INTERPOL_LAMBDA {
       prefetch(rows + (group.offset[0] + (t ? window.offset[0][t] : 0)) * sizeof(S));
     });

@@ -21,7 +21,8 @@ struct Pack {
   INTERPOL_INLINE Pack operator-() const {
     return of([&](int k) INTERPOL_LAMBDA { return -part[k]; });
   }
-  friend INTERPOL_INLINE Pack operator*(R factor, const Pack& pack) {
+  template <class Factor>  // R, or a vector of it
+  friend INTERPOL_INLINE Pack operator*(Factor factor, const Pack& pack) {
     return of([&](int k) INTERPOL_LAMBDA { return factor * pack.part[k]; });
   }
 };

@@ -83,15 +83,26 @@ INTERPOL_INLINE auto with_float(i64 type, const F& f) {
   return type == kF16 ? f(Half{}) : f(BFloat{});
 }
 
-// The same for what arithmetic in R reads and writes. Only float32 has narrower types.
-template <class R, bool Bytes = false, class F>
+// The same for the types of intensities.
+template <class F>
+INTERPOL_INLINE auto with_level(i64 type, const F& f) {
+  if (type == kU8) return f(Level<unsigned char>{});
+  if (type == kI8) return f(Level<signed char>{});
+  return type == kU16 ? f(Level<unsigned short>{}) : f(Level<short>{});
+}
+
+template <class F>
+INTERPOL_INLINE auto with_number(i64 type, const F& f) {
+  return is_level(type) ? with_level(type, f) : with_float(type, f);
+}
+
+// The same for what Tables reads and writes, with arithmetic in R. Only float32 has narrower types.
+template <class R, class F>
 INTERPOL_INLINE auto with_stored(i64 type, const F& f) {
   if constexpr (sizeof(R) == 4) {
     if (type == kF16) return f(Half{});
     if (type == kBF16) return f(BFloat{});
-    if constexpr (Bytes) {
-      if (type == kU8) return f(Byte{});
-    }
+    if (is_level(type)) return with_level(type, f);
   }
   return f(R{});
 }
@@ -102,7 +113,7 @@ constexpr int kTypeOf = sizeof(R) == 4 ? kF32 : kF64;
 // Calls f with values of a source's type and a target's. If both are narrower than R, they are one.
 template <class R, class F>
 INTERPOL_INLINE void with_pair(i64 source, i64 target, const F& f) {
-  with_stored<R, true>(source == kTypeOf<R> ? target : source, [&](auto narrow) {
+  with_stored<R>(source == kTypeOf<R> ? target : source, [&](auto narrow) {
     if (source == target) return f(narrow, narrow);
     source == kTypeOf<R> ? f(R{}, narrow) : f(narrow, R{});
   });

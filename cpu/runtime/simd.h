@@ -169,23 +169,69 @@ struct VectorMath {
 template <class R>
 constexpr R kExactLimit = sizeof(R) == 4 ? 1 << 22 : 1 << 29;
 
-// A vector of storage elements, as they lie in memory, converted to R.
 template <class S>
-using BitsOf =
-    std::conditional_t<!std::is_class_v<S>, S,
-                       std::conditional_t<sizeof(S) == 1, unsigned char, unsigned short>>;
+struct Storage {
+  using Bits = std::conditional_t<std::is_class_v<S>, unsigned short, S>;
+  static constexpr bool kLevel = false;
+};
+template <class T>
+struct Storage<Level<T>> {
+  using Bits = T;
+  static constexpr bool kLevel = true;
+};
+template <class S>
+using BitsOf = typename Storage<S>::Bits;
 
+// Integers of 8 or 16 bits as ints. GCC would take them apart lane by lane.
+template <class V>
+INTERPOL_INLINE auto widen_ints(V bits) {
+  constexpr int kSize = sizeof(bits[0]), kCount = sizeof(V) / kSize;
+#if defined(__AVX2__)
+  if constexpr (kCount == 8) {
+    constexpr bool kSigned = std::is_signed_v<LaneOf<V>>;
+    __m256i wide;
+    if constexpr (kSize == 1) {
+      const __m128i packed = _mm_cvtsi64_si128(bit_cast<i64>(bits));
+      wide = kSigned ? _mm256_cvtepi8_epi32(packed) : _mm256_cvtepu8_epi32(packed);
+    } else {
+      const auto packed = bit_cast<__m128i>(bits);
+      wide = kSigned ? _mm256_cvtepi16_epi32(packed) : _mm256_cvtepu16_epi32(packed);
+    }
+    return bit_cast<VecN<int, 8>>(wide);
+  }
+#endif
+  return __builtin_convertvector(bits, VecN<int, kCount>);
+}
+
+// Stores ints that T can hold.
+template <class T, class V>
+INTERPOL_INLINE void store_ints(T* to, V ints) {
+#if defined(__AVX2__)
+  if constexpr (sizeof(V) == 32 && sizeof(T) <= 2) {
+    const __m128i low = _mm256_castsi256_si128(bit_cast<__m256i>(ints));
+    const __m128i high = _mm256_extracti128_si256(bit_cast<__m256i>(ints), 1);
+    constexpr bool kSigned = std::is_signed_v<T>;
+    const __m128i words = kSigned ? _mm_packs_epi32(low, high) : _mm_packus_epi32(low, high);
+    if constexpr (sizeof(T) == 2) return store(to, words);
+    return store(to, _mm_cvtsi128_si64(kSigned ? _mm_packs_epi16(words, words)
+                                               : _mm_packus_epi16(words, words)));
+  }
+#endif
+  store(to, __builtin_convertvector(ints, VecN<T, sizeof(V) / sizeof(int)>));
+}
+
+// A vector of storage elements, as they lie in memory, converted to R.
 template <class R, class S>
 INTERPOL_INLINE Vec<R> widen_lanes(VecN<BitsOf<S>, kLanes<R>> bits) {
   if constexpr (!std::is_class_v<S>) {
     return __builtin_convertvector(bits, Vec<R>);
+  } else if constexpr (Storage<S>::kLevel) {
+    return __builtin_convertvector(widen_ints(bits), Vec<R>);
 #if defined(__AVX2__)
-  } else if constexpr (sizeof(R) == 4 && std::is_same_v<S, Byte>) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bit_cast<i64>(bits))));
   } else if constexpr (sizeof(R) == 4 && std::is_same_v<S, Half>) {
     return _mm256_cvtph_ps(bit_cast<__m128i>(bits));
   } else if constexpr (sizeof(R) == 4) {
-    return bit_cast<Vec<R>>(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bit_cast<__m128i>(bits)), 16));
+    return bit_cast<Vec<R>>(widen_ints(bits) << 16);
 #endif
   } else {
     return from_lanes<Vec<R>>([&](int l) INTERPOL_LAMBDA { return widen(S{bits[l]}); });
@@ -197,36 +243,26 @@ INTERPOL_INLINE Vec<R> load_as(const S* from) {
   return widen_lanes<R, S>(load<VecN<BitsOf<S>, kLanes<R>>>(from));
 }
 
-#if defined(__AVX2__)
-// Rounded half up, and at most 255. Packing them takes the negative ones to 0.
-INTERPOL_INLINE __m256i byte_levels(Vec<float> v) {
-  return _mm256_cvttps_epi32(lesser(v + 0.5f, splat(255.f)));
+template <class S, class V>
+INTERPOL_INLINE auto levels_of(V v) {
+  return to_int(before_cast<S, LaneOf<V>>(v));
 }
-#endif
 
 template <class S, class V>
 INTERPOL_INLINE void store_as(S* to, V v) {
-#if defined(__AVX2__)
-  if constexpr (std::is_same_v<S, Half> && sizeof(v[0]) == 4) {
-    return store(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
-  } else if constexpr (std::is_class_v<S> && sizeof(v[0]) == 4) {
-    __m256i whole;
-    if constexpr (std::is_same_v<S, Byte>) {
-      whole = byte_levels(v);
-    } else {
-      const auto bits = bit_cast<VecN<unsigned, 8>>(v);
-      whole = bit_cast<__m256i>(v != v ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
-    }
-    const __m128i words =
-        _mm_packus_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
-    if constexpr (sizeof(S) == 2) return store(to, words);
-    return store(to, _mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
-  }
-#endif
-  if constexpr (std::is_class_v<S>) {
-    for (int l = 0; l < kLanes<LaneOf<V>>; ++l) put(to[l], v[l]);
-  } else {
+  if constexpr (!std::is_class_v<S>) {
     store(to, __builtin_convertvector(v, VecN<S, kLanes<LaneOf<V>>>));
+  } else if constexpr (Storage<S>::kLevel) {
+    store_ints(&to->bits, levels_of<S>(v));
+#if defined(__AVX2__)
+  } else if constexpr (std::is_same_v<S, Half> && sizeof(v[0]) == 4) {
+    store(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+  } else if constexpr (sizeof(v[0]) == 4) {
+    const auto bits = bit_cast<VecN<unsigned, 8>>(v);
+    store_ints(&to->bits, v != v ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+#endif
+  } else {
+    for (int l = 0; l < kLanes<LaneOf<V>>; ++l) put(to[l], v[l]);
   }
 }
 
@@ -320,6 +356,47 @@ INTERPOL_INLINE void load_columns(const At& at, Vec<R>* out) {
     });
     transpose_parts(out);
   }
+}
+
+// Lane l of out[j] is the j-th int at at(l), out of that many Bytes. Of 2, it is the low half.
+template <int Bytes, class R, class At>
+INTERPOL_INLINE void load_words(const At& at, VecN<int, kLanes<R>>* out) {
+  using Ints = VecN<int, kLanes<R>>;
+  using Word = std::conditional_t<Bytes == 2, unsigned short, int>;
+  if constexpr (Bytes > 4 && sizeof(R) == 4) {
+    Vec<float> columns[Bytes / 4];
+    load_columns<Bytes / 4, float>(
+        [&](int l) INTERPOL_LAMBDA { return reinterpret_cast<const float*>(at(l)); }, columns);
+    repeat<Bytes / 4>(0, [&](int j) INTERPOL_LAMBDA { out[j] = bit_cast<Ints>(columns[j]); });
+#if defined(__AVX2__)
+  } else if constexpr (sizeof(R) == 4) {
+    // A blend runs on more ports than an insertion does.
+    __m256i all{};
+    static_for<8>([&](auto l) INTERPOL_LAMBDA {
+      const Word word = load<Word>(at(l));
+      const __m256i same = Bytes == 2 ? _mm256_set1_epi16(short(word)) : _mm256_set1_epi32(word);
+      constexpr int kLane = 1 << decltype(l)::value;
+      all = l == 0 ? same : _mm256_blend_epi32(all, same, kLane);
+    });
+    out[0] = bit_cast<Ints>(all);
+#endif
+  } else {
+    repeat<(Bytes + 3) / 4>(0, [&](int j) INTERPOL_LAMBDA {
+      out[j] = from_lanes<Ints>([&](int l) INTERPOL_LAMBDA {
+        return load<Word>(reinterpret_cast<const char*>(at(l)) + 4 * j);
+      });
+    });
+  }
+}
+
+// Element k of the integers T that load_words has loaded.
+template <class T, class Ints>
+INTERPOL_INLINE Ints element_of(const Ints* words, int k) {
+  constexpr int kBits = 8 * sizeof(T), kInWord = 32 / kBits;
+  const auto word = bit_cast<VecN<unsigned, sizeof(Ints) / 4>>(words[k / kInWord]);
+  const int shift = k % kInWord * kBits;
+  if (std::is_signed_v<T>) return bit_cast<Ints>(word << (32 - kBits - shift)) >> (32 - kBits);
+  return bit_cast<Ints>(word >> shift & ~0u >> (32 - kBits));
 }
 
 // The reverse of load_columns<4>. Lanes are stored in order, so their rows may overlap.

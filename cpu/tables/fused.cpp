@@ -83,9 +83,9 @@ class Pass {
     const bool keeps =
         most_ <= 16 && p_.axis[0].to * p_.axis[1].to > p_.axis[0].from * p_.axis[1].from;
     const auto read =
-        with_stored<R, true>(p_.source_type, [](auto s) { return &combine<R, decltype(s), R>; });
+        with_stored<R>(p_.source_type, [](auto s) { return &combine<R, decltype(s), R>; });
     const auto write =
-        with_stored<R, true>(p_.target_type, [](auto t) { return &combine<R, R, decltype(t)>; });
+        with_stored<R>(p_.target_type, [](auto t) { return &combine<R, R, decltype(t)>; });
     Tasks tasks(strips * parts, cost());
     on_threads(tasks.threads, [&](int) {
       Strip<R> strip;
@@ -113,7 +113,7 @@ class Pass {
                     char* to = element(target_, p_.target_type, line * width_ + first);
                     if (!keeps && count > 0) {
                       const R* sum = summed(lines, count);
-                      return with_stored<R, true>(p_.target_type, [&](auto t) {
+                      return with_stored<R>(p_.target_type, [&](auto t) {
                         strip.apply(sum, reinterpret_cast<decltype(t)*>(to));
                       });
                     }

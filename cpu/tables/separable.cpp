@@ -240,7 +240,7 @@ void apply_separably(const Tables& p, const TableBuffers& b, i64 first, i64 imag
   const View &in = p.result == kSource ? values : source,
              &out = p.result == kSource ? source : values;
   if (!passes.is_nan && image >= 0) return passes.run(in, 0, int(p.ndim), out.data, out.type);
-  with_stored<R, true>(out.type, [&](auto value) {
+  with_stored<R>(out.type, [&](auto value) {
     put(value, p.result == kSource ? R(0) : not_a_number<R>());
     std::fill_n(reinterpret_cast<decltype(value)*>(out.data), out.count(0, out.rank), value);
   });

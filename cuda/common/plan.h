@@ -12,9 +12,20 @@ constexpr int kMaxTaps = 8;
 constexpr int kKeys = 8;
 
 enum Bound : int { kZero, kReplicate, kDct1, kDct2, kDst1, kDst2, kDft };
-enum Source : int { kGrid, kDisplacement, kMatrix };
+enum Source : int { kGrid, kDisplacement, kMatrix, kProjective };
 // What is done to the coordinate itself, before its taps are found.
 enum Fold : int { kNoFold, kClamp, kMirror, kReflect, kWrap, kMirrorTie };
+
+// Under kProjective, a point whose divisor is no more than kHorizon is given the coordinate kFar.
+// The planner always sets a window that leaves it out. _core/codes.py has the same numbers.
+constexpr double kHorizon = 1e-30, kFar = 1e30;
+
+// Divides one homogeneous coordinate. T is R, or a SIMD vector of it.
+template <class R, class T>
+INTERPOL_INLINE T project(T x, T divisor) {
+  const T far = T{} + R(kFar);
+  return divisor <= R(kHorizon) ? far : clamp(x / divisor, -far, far);
+}
 
 // Turns a flat row-major index into an offset, in elements. There is always one dimension.
 struct Walk {

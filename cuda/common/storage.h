@@ -75,16 +75,34 @@ INTERPOL_INLINE void put(Half& to, R value) {
 #endif
 }
 
-// A uint8 intensity. Storing one rounds half up, and clamps.
-struct Byte {
-  unsigned char bits;
+// An intensity, stored as an integer of 8 or 16 bits.
+template <class T>
+struct Level {
+  static constexpr int kCount = 1 << 8 * sizeof(T);
+  static constexpr int kLow = T(-1) < 0 ? -kCount / 2 : 0, kHigh = kLow + kCount - 1;
+  T bits;
 };
 
-INTERPOL_INLINE float widen(Byte value) { return value.bits; }
+constexpr bool is_level(i64 type) { return type >= kU8 && type <= kI16; }
 
-template <class R>
-INTERPOL_INLINE void put(Byte& to, R value) {
-  to.bits = (unsigned char)(value > R(0) ? lesser(value + R(0.5), R(255)) : R(0));
+template <class T>
+INTERPOL_INLINE float widen(Level<T> value) {
+  return value.bits;
+}
+
+// What a cast to int turns into a level: rounded half away from zero, clamped, and 0 for NaN.
+// `narrowed` in _core/types.py is the same rule. V is R, or a SIMD vector of it.
+template <class S, class R, class V>
+INTERPOL_INLINE V before_cast(V value) {
+  const V zero{}, above = lesser(value + R(0.5), zero + R(S::kHigh));
+  if constexpr (S::kLow == 0) return above > zero ? above : zero;
+  const V below = greater(value - R(0.5), zero + R(S::kLow));
+  return value > zero ? above : value < zero ? below : zero;
+}
+
+template <class T, class R>
+INTERPOL_INLINE void put(Level<T>& to, R value) {
+  to.bits = T(int(before_cast<Level<T>, R>(value)));
 }
 
 }  // namespace interpol

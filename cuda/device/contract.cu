@@ -66,32 +66,42 @@ INTERPOL_KERNEL contract(INTERPOL_BY_VALUE PointsParams params) {
   });
 }
 
-// A warp sums one part of a row, in a fixed order, into sums (rows, parts, axes, columns).
+// A warp sums one part of a row, in a fixed order, into sums (rows, parts, *the matrix's shape).
 template <class S, bool Weight>
 INTERPOL_KERNEL contract_matrix(INTERPOL_BY_VALUE PointsParams params) {
   using R = typename S::Real;
   using Index = typename S::Index;
   constexpr int kDims = S::kDims, kColumns = S::kLattice + 1, kAbreast = kWarp / S::kLanes;
+  constexpr int kRows = kDims + (S::kSource == kProjective);
   const Plan& plan = params.plan;
   grid_stride(plan.rows * params.parts * kWarp, [&](i64 i) {
     const Index warp = Index(i / kWarp), row = warp / params.parts, part = warp % params.parts;
     const int thread = int(i % kWarp);
     Item<Index> item{row, part * kAbreast + thread / S::kLanes, thread % S::kLanes * S::kWidth,
                      S::kLanes * S::kWidth};
-    R moments[kDims][kColumns] = {};
+    R moments[kRows][kColumns] = {};
     INTERPOL_ROLLED
     for (; item.point < Index(plan.points); item.point += params.parts * kAbreast) {
       contract_point<S, true, Weight>(params, item, [&](const auto& point, const auto& slopes) {
+        // The gradients of the homogeneous coordinates.
+        R terms[kDims + 1] = {};
         static_for<kDims>([&](int d) {
-          static_for<kColumns>([&](int q) { moments[d][q] += slopes[d] * point.position[q]; });
+          terms[d] = slopes[d];
+          if constexpr (kRows > kDims) {
+            terms[d] /= greater(point.divisor, R(kHorizon));
+            terms[kDims] -= terms[d] * point.x[d];
+          }
+        });
+        static_for<kRows>([&](int d) {
+          static_for<kColumns>([&](int q) { moments[d][q] += terms[d] * point.position[q]; });
         });
       });
     }
-    double* sums = static_cast<double*>(params.sums) + i64(warp) * kDims * kColumns;
-    static_for<kDims>([&](int d) {
+    double* sums = static_cast<double*>(params.sums) + i64(warp) * kRows * kColumns;
+    static_for<kRows>([&](int d) {
       static_for<kColumns>([&](int q) {
         const R sum = sum_lanes<kWarp>(moments[d][q]);
-        if (thread == 0) sums[plan.axis[d].component * kColumns + q] = sum;
+        if (thread == 0) sums[(d < kDims ? plan.axis[d].component : d) * kColumns + q] = sum;
       });
     });
   });

@@ -3,7 +3,8 @@
 
 namespace interpol {
 
-// The values are contiguous. One thread makes the whole of a sum, so it needs no atomics.
+// The values are dense, with channels first or last. One thread makes the whole of a sum, so it
+// needs no atomics.
 template <class S>
 INTERPOL_KERNEL gather(INTERPOL_BY_VALUE PointsParams params) {
   using R = typename S::Real;
@@ -20,11 +21,15 @@ INTERPOL_KERNEL gather(INTERPOL_BY_VALUE PointsParams params) {
       const Located<S, S::kNu> point(params, item.row, item.point * samples + k);
       each_channel(plan, item, [&](Index channel) {
         const Sample<S, S::kNu> sample(params, point, channel);
-        const Index plane = item.row * Index(plan.channels) + channel;
+        const Index channels = Index(plan.channels), plane = item.row * channels + channel;
         each_component<S, S::kNu>(plan, [&](int component, Partial partial) {
           const auto pack = point.weight * sample(partial);
           repeat<S::kWidth>(0, [&](int l) {
-            auto& out = values[((plane + l) * outputs + item.point) * kComponents + component];
+            const Index entry = (item.row * outputs + item.point) * kComponents + component;
+            auto& out =
+                values[S::has(kChannelsLast)
+                           ? entry * channels + channel + l
+                           : ((plane + l) * outputs + item.point) * kComponents + component];
             put(out, k == 0 ? pack.lane[l] : R(widen(out)) + pack.lane[l]);
           });
         });

@@ -40,6 +40,7 @@ struct Located {
   Index image;                     // where the row's image starts
   Real weight;                     // of the whole point
   Real position[S::kLattice + 1];  // along each point axis, and then 1
+  Real x[kDims], divisor;          // the coordinates, and what kProjective has divided them by
 
   INTERPOL_INLINE Located(const PointsParams& params, Index row, Index point) {
     const Plan& plan = params.plan;
@@ -51,8 +52,7 @@ struct Located {
       weight = Real(widen(read(weights + element_at<S>(plan.weight, row, point))));
     }
     // Every load is issued before the first branch on a coordinate.
-    Real x[kDims];
-    read_coordinates(params, row, point, x);
+    read_coordinates(params, row, point);
     static_for<kDims>([&](auto axis) {
       constexpr int d = decltype(axis)::value, nu = High < S::degree(d) ? High : S::degree(d);
       if (plan.normalised) x[d] = to_voxels<Real>(x[d], ruler<Real>(params, d));
@@ -145,8 +145,7 @@ struct Located {
     }
   }
 
-  INTERPOL_INLINE void read_coordinates(const PointsParams& params, Index row, Index point,
-                                        Real (&x)[kDims]) {
+  INTERPOL_INLINE void read_coordinates(const PointsParams& params, Index row, Index point) {
     const Plan& plan = params.plan;
     const auto* coords = static_cast<const typename S::Coord*>(params.coords);
     Index rest = point;
@@ -157,15 +156,23 @@ struct Located {
       rest = next;
     });
     position[S::kLattice] = 1;
-    const Index start = element_at<S>(plan.coords, row, S::kSource == kMatrix ? Index(0) : point);
+    const Index start = element_at<S>(plan.coords, row, S::kSource >= kMatrix ? Index(0) : point);
+    const auto matrix_row = [&](Index at) {
+      const Index column = Index(plan.coords.points.stride[0]);
+      Real sum = 0;
+      static_for<S::kLattice + 1>(
+          [&](int q) { sum += Real(widen(read(coords + (at + q * column)))) * position[q]; });
+      return sum;
+    };
+    if constexpr (S::kSource == kProjective)
+      divisor = matrix_row(start + kDims * Index(plan.coords.component));
     static_for<kDims>([&](int d) {
       const int component = int(plan.axis[d].component);
       const Index at = start + component * Index(plan.coords.component);
-      if constexpr (S::kSource == kMatrix) {
-        const Index column = Index(plan.coords.points.stride[0]);
-        x[d] = 0;
-        static_for<S::kLattice + 1>(
-            [&](int q) { x[d] += Real(widen(read(coords + (at + q * column)))) * position[q]; });
+      if constexpr (S::kSource == kProjective) {
+        x[d] = project<Real>(matrix_row(at), divisor);
+      } else if constexpr (S::kSource == kMatrix) {
+        x[d] = matrix_row(at);
       } else {
         x[d] = Real(widen(read(coords + at)));
         if constexpr (S::kSource == kDisplacement)

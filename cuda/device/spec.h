@@ -32,8 +32,9 @@ struct PointsParams {
 enum Feature : int {
   kWeighted = 1,
   kSummed = 2,
-  kFilled = 4,  // some tap may read a fill that is not 0
-  kFlat = 8,    // every Walk in use has one dimension
+  kFilled = 4,         // some tap may read a fill that is not 0
+  kFlat = 8,           // every Walk in use has one dimension
+  kChannelsLast = 16,  // of a gather's values
 };
 
 // Orders and Bounds have a hexadecimal digit an axis, the first axis lowest. A thread loads Width

@@ -56,7 +56,8 @@ struct Output {
       value += j[d] * Index(p.axis[d].values_stride);
       if constexpr (S::kFilter != kGiven) {
         const auto number = [&](const void* from, const i64* stride, const double* shared) {
-          return from ? read(static_cast<const G*>(from) + table * stride[0] + d * stride[1]) : G(shared[d]);
+          return from ? read(static_cast<const G*>(from) + table * stride[0] + d * stride[1])
+                      : G(shared[d]);
         };
         box[d] = BoxAxis<G>(p, p.axis[d], number(params.start, p.start_stride, params.shared_start),
                             number(params.step, p.step_stride, params.shared_step));
@@ -64,7 +65,8 @@ struct Output {
         if (image >= 0 && (box[d].is_nan() || too_long)) image = kNanRow;
       }
     });
-    source = Index(greater<i64>(image, 0)) * Index(p.image_stride) + channel * Index(p.channel_stride) + bin * Index(p.bin_stride);
+    source = Index(greater<i64>(image, 0)) * Index(p.image_stride) +
+             channel * Index(p.channel_stride) + bin * Index(p.bin_stride);
   }
 
   // Calls f(sample, weight) for each tap along axis d. A given index out of range makes a sum NaN.
@@ -73,19 +75,23 @@ struct Output {
     const Tables& p = params.plan;
     if constexpr (S::kFilter == kGiven) {
       const i64* taps = d == 0 ? params.taps0 : d == 1 ? params.taps1 : params.taps2;
-      const auto* weights = static_cast<const typename S::Real*>(d == 0 ? params.weights0 : d == 1 ? params.weights1 : params.weights2);
+      const auto* weights = static_cast<const typename S::Real*>(d == 0   ? params.weights0
+                                                                 : d == 1 ? params.weights1
+                                                                          : params.weights2);
       const i64 first = (table * p.axis[d].outputs + j[d]) * p.axis[d].taps;
       INTERPOL_ROLLED
       for (i64 e = first; e < first + p.axis[d].taps; ++e) {
         const i64 i = read(taps + e);
         const bool valid = u64(i) < u64(p.axis[d].size);
         if (valid || (i != -1 && p.result == kValues))
-          f(Index(valid ? i : 0), !valid ? not_a_number<Sum>() : Sum(weights ? read(weights + e) : 0));
+          f(Index(valid ? i : 0),
+            !valid ? not_a_number<Sum>() : Sum(weights ? read(weights + e) : 0));
       }
     } else {
-      const double lost = box[d].template taps<S::kFilter, S::order(d)>(j[d], [&](i64 i, auto weight) {
-        if (D > 1 || !p.lost) f(Index(i), Sum(weight));
-      });
+      const double lost =
+          box[d].template taps<S::kFilter, S::order(d)>(j[d], [&](i64 i, auto weight) {
+            if (D > 1 || !p.lost) f(Index(i), Sum(weight));
+          });
       if (D == 1 && p.lost) f(0, Sum(lost));
     }
   }
@@ -120,7 +126,9 @@ struct Output {
   }
 
   // The offset of lane l. Lanes past the last channel repeat it.
-  INTERPOL_INLINE Index lane(int l, i64 stride) const { return lesser(l, channels - 1) * Index(stride); }
+  INTERPOL_INLINE Index lane(int l, i64 stride) const {
+    return lesser(l, channels - 1) * Index(stride);
+  }
 
   const TablesParams& params;
   i64 table, image;
@@ -152,7 +160,8 @@ INTERPOL_KERNEL tables_sum(INTERPOL_BY_VALUE TablesParams params) {
   const auto* source = static_cast<const typename S::Source*>(params.source);
   each_output<S>(params, [&](const Output<S>& o, auto) {
     const auto load = [&](auto at) {
-      return V::of([&](int l) { return Sum(widen(read(source + at + o.lane(l, p.channel_stride)))); });
+      return V::of(
+          [&](int l) { return Sum(widen(read(source + at + o.lane(l, p.channel_stride)))); });
     };
     const V sum = o.image >= 0 ? o.template sum<V>(o.source, load) : V::all(not_a_number<Sum>());
     auto* out = static_cast<typename S::Value*>(params.values) + o.value;
@@ -180,9 +189,12 @@ INTERPOL_KERNEL tables_maximum(INTERPOL_BY_VALUE TablesParams params) {
     }
     auto& out = static_cast<typename S::Value*>(params.values)[o.value];
     if constexpr (Places) {
-      out = o.image < 0 ? i64(kNoImage) : place_of(p, o.image * p.channels + channel, found, has_taps);
+      out = o.image < 0 ? i64(kNoImage)
+                        : place_of(p, o.image * p.channels + channel, found, has_taps);
     } else {
-      put(out, o.image < 0 ? not_a_number<R>() : found >= 0 ? best : R(has_taps ? lowest_of(p.source_type) : 0));
+      put(out, o.image < 0  ? not_a_number<R>()
+               : found >= 0 ? best
+                            : R(has_taps ? lowest_of(p.source_type) : 0));
     }
   });
 }
@@ -195,7 +207,8 @@ INTERPOL_KERNEL tables_adjoint(INTERPOL_BY_VALUE TablesParams params) {
   each_output<S>(params, [&](const Output<S>& o, auto) {
     if (o.image < 0) return;
     const auto* in = static_cast<const typename S::Value*>(params.values) + o.value;
-    const auto value = Pack<R, S::kWidth>::of([&](int l) { return R(widen(read(in + o.lane(l, p.values_channel_stride)))); });
+    const auto value = Pack<R, S::kWidth>::of(
+        [&](int l) { return R(widen(read(in + o.lane(l, p.values_channel_stride)))); });
     o.visit(o.source, 0, 1, [&](auto at, i64, R weight) {
       repeat<S::kWidth>(0, [&](int l) {
         if (l < o.channels) sum.add(at + o.lane(l, p.channel_stride), weight * value.lane[l]);
@@ -216,15 +229,19 @@ INTERPOL_KERNEL tables_gradient(INTERPOL_BY_VALUE TablesParams params) {
   const i64* taps = Along == 0 ? params.taps0 : Along == 1 ? params.taps1 : params.taps2;
   i64 later = 1;
   static_for<S::kDims>([&](int d) { later *= d > Along ? p.axis[d].outputs : 1; });
-  const auto load = [&](Index at) { return typename S::Sum(read(static_cast<const R*>(params.source) + at)); };
+  const auto load = [&](Index at) {
+    return typename S::Sum(read(static_cast<const R*>(params.source) + at));
+  };
   grid_stride((AllRows ? 1 : p.rows) * entries * kWarp, [&](i64 thread) {
     const i64 entry = thread / kWarp, e = entry % entries, tap = taps[p.tables > 1 ? entry : e];
     const bool valid = u64(tap) < u64(axis.size);
     double total = valid || tap == -1 ? 0 : not_a_number<double>();
-    for (i64 k = thread % kWarp; valid && k < (AllRows ? p.rows : 1) * p.channels * others; k += kWarp) {
+    for (i64 k = thread % kWarp; valid && k < (AllRows ? p.rows : 1) * p.channels * others;
+         k += kWarp) {
       const i64 other = k % others, line = k / others;
       const i64 bin = (other / later * axis.outputs + e / axis.taps) * later + other % later;
-      const Output<S> o(params, Index(AllRows ? line / p.channels : entry / entries), Index(line % p.channels), Index(bin));
+      const Output<S> o(params, Index(AllRows ? line / p.channels : entry / entries),
+                        Index(line % p.channels), Index(bin));
       if (o.image < 0) continue;
       total += o.template sum<typename S::Sum, Along>(o.source + Index(tap * axis.stride), load) *
                static_cast<const R*>(params.values)[o.value];

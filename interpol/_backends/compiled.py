@@ -15,7 +15,7 @@ from interpol._backends.structs import TYPES, Filter, Overlap, Tables
 from interpol._core import codes, filters
 from interpol._core.options import FilterOptions, Options, gradient_shapes, locate_images
 from interpol._core.tables import TableOperands, TableOptions
-from interpol._core.types import dense_strides, laid_out, real_dtype
+from interpol._core.types import dense_strides, laid_out, narrowed, real_dtype
 
 # A planned call. It takes the operator's tensors, or any others of the same layouts and types.
 Launch = Callable[..., Tensor]
@@ -23,7 +23,7 @@ Launch = Callable[..., Tensor]
 
 def _readable(coords: Tensor, call: Call, o: Options) -> Tensor:
     """The kernels read a dense matrix of the arithmetic's type."""
-    return coords.to(call.real).contiguous() if o.source == codes.MATRIX else coords
+    return coords.to(call.real).contiguous() if o.source >= codes.MATRIX else coords
 
 
 def _offsets(index: Tensor | None, call: Call, strides: Any) -> Tensor | None:
@@ -79,20 +79,22 @@ class Compiled(abc.ABC):
     def plan_tables(self, *args: Any) -> Launch:
         return tables.plan(self.run_tables, TableOperands(*args[:-1]), args[-1])
 
-    def plan_gather(
-        self, image: Tensor, coords: Tensor, weight: Tensor | None, index: Tensor | None, o: Options
+    def _plan_values(
+        self,
+        kernel: str,
+        image: Tensor,
+        coords: Tensor,
+        weight: Tensor | None,
+        index: Tensor | None,
+        o: Options,
     ) -> Launch:
-        # The kernels that sum, and those of a GPU, write only channels first.
-        direct = (
-            o._replace(channels_last=False)
-            if o.channels_last and (o.reduce or self.name == "cuda")
-            else o
-        )
+        # The kernels that sum or vote write only channels first.
+        copies = o.reduce or (o.channels_last and kernel == "vote")
+        direct = o._replace(channels_last=False) if copies else o
         call, device, run = plan_call(direct, image, coords, weight, index), image.device, self.run
         shape, rank, strides = call.shapes.values, len(call.shapes.batch), image.stride()
         layout = dense_strides(shape, direct.channels_last, rank)
         dtype, clears = call.real if o.reduce else o.dtype, o.reduce or call.plan is None
-        kernel = "gather" if o.dtype.is_floating_point else "vote"
 
         def launch(
             image: Tensor, coords: Tensor, weight: Tensor | None = None, index: Tensor | None = None
@@ -101,25 +103,20 @@ class Compiled(abc.ABC):
             if clears:
                 out.zero_()
             if call.plan is not None:
-                run(
-                    kernel,
-                    call,
-                    image,
-                    _readable(coords, call, o),
-                    weight,
-                    _offsets(index, call, strides),
-                    out,
-                )
-            return (
-                laid_out(out.to(o.dtype), o.channels_last, rank)
-                if o.reduce or direct is not o
-                else out
-            )
+                offsets = _offsets(index, call, strides)
+                run(kernel, call, image, _readable(coords, call, o), weight, offsets, out)
+            return laid_out(narrowed(out, o.dtype), o.channels_last, rank) if copies else out
 
         return launch
 
+    def plan_gather(self, *args: Any) -> Launch:
+        return self._plan_values("gather", *args)
+
+    def plan_vote(self, image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Launch:
+        return self._plan_values("vote", image, coords, None, index, o)
+
     def vote(self, image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
-        return self.gather(image, coords, None, index, o)
+        return self.plan_vote(image, coords, index, o)(image, coords, None, index)
 
     def plan_scatter(
         self,

@@ -75,7 +75,7 @@ def _fill_layouts(
     plan: Plan, o: Options, s: Shapes, coords: _Meta, weight: _Meta | None, values: _Meta
 ) -> None:
     rank, kept = len(s.batch), len(s.points) - o.reduce
-    if o.source == codes.MATRIX:
+    if o.source >= codes.MATRIX:
         points, component = Walk(1, (plan.points,), (coords.strides[-1],)), coords.strides[-2]
     else:
         points, component = walk(s.points, coords.strides[rank:-1]), coords.strides[-1]
@@ -103,7 +103,6 @@ def _plan(o: Options, index: Sequence[int] | None, *operands: Any) -> Call:
         None if index is None else list(index),
         values and list(values.shape),
     )
-    labels = not o.dtype.is_floating_point
     real = arithmetic_dtype(o, s, [m.dtype for m in given])
     rows, points, ndim = math.prod(s.batch), math.prod(s.points), len(o.order)
     if rows * points * s.channels == 0:
@@ -117,10 +116,10 @@ def _plan(o: Options, index: Sequence[int] | None, *operands: Any) -> Call:
     if values is None:
         strides = dense_strides(s.values, o.channels_last, len(s.batch))
         values = _Meta(s.values, strides, real if o.reduce else o.dtype)
-    if o.source == codes.MATRIX:  # The kernels read a dense matrix of the arithmetic's type.
+    if o.source >= codes.MATRIX:  # The kernels read a dense matrix of the arithmetic's type.
         coords = _Meta(coords.shape, dense_strides(coords.shape), real)
     plan = Plan(rows, s.channels, points, s.points[-1] if o.reduce else 1, math.prod(s.images))
-    plan.label_fill, plan.fill = (int(o.fill), 0.0) if labels else (0, o.fill)
+    plan.label_fill, plan.fill = 0 if o.dtype.is_floating_point else int(o.fill), o.fill
     plan.ndim, plan.nu, plan.source, plan.fold = ndim, o.nu, o.source, o.fold
     plan.round_up, plan.normalised, plan.reduce = o.round_up, o.units != codes.VOXELS, o.reduce
     plan.real = TYPES[real]

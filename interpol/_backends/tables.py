@@ -120,11 +120,9 @@ def _route(x: TableOperands, o: TableOptions) -> _Route:
         raise TooManyAxesError
     # The kernels convert only around float32, and between two narrow types only if they are one.
     narrow = real == torch.float32 and o.result != codes.WEIGHTS
-    stored = operand.dtype if narrow and (separable or operand.dtype != torch.uint8) else real
+    stored = operand.dtype if narrow else real
     written = o.dtype if stored in (real, o.dtype) and narrow else real
-    if o.result == codes.PLACES or (
-        not separable and (o.result == codes.SOURCE or written == torch.uint8)
-    ):
+    if o.result == codes.PLACES or (not separable and o.result == codes.SOURCE):
         written = o.dtype if o.result == codes.PLACES else real
     # Whole images keep one layout through their passes: the result's, unless the operand is larger.
     last = _is_last(operand) if operand.numel() > math.prod(shape) else o.channels_last

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from interpol._core import codes
+from interpol._core.types import integer_range, is_float
 
 # TorchScript does not read `|` between these. Eager calls also take tuples and enum members.
 PerAxis = Union[int, str, list[int], list[str]]  # noqa: UP007
@@ -191,6 +192,13 @@ def fill_of(fill: Number, dtype: torch.dtype) -> float:
     value = as_float(fill)
     if dtype in [torch.int64, torch.uint64] and _rounds(fill, value):
         raise ValueError(f"fill must be a whole number that float64 holds exactly, got {fill}")
+    if not is_float(dtype):
+        low, high = integer_range(dtype)
+        high = min(high, integer_range(torch.int64)[1])  # The kernels take it as an int64.
+        if not (low <= value <= high and value % 1 == 0):
+            raise ValueError(
+                f"fill must be a whole number from {int(low)} to {int(high)}, got {fill}"
+            )
     return value + 0.0  # Never -0.0, which a cache of plans would take for 0.0.
 
 

@@ -1,5 +1,6 @@
 """NumPy arrays as tensors."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,12 @@ import torch
 from torch import Tensor
 
 
-def to_tensor(value: Any, argument: str) -> Tensor:
-    """A tensor as it is, and an array without a copy where torch can read it in place."""
+def to_tensor(value: Any, argument: str, only_read: bool = False) -> Tensor:
+    """A tensor as it is, and an array without a copy where torch can read it in place.
+
+    Torch has no read-only tensors. So such an array is copied, unless the caller promises with
+    `only_read` that it neither writes to the tensor nor hands it on.
+    """
     if isinstance(value, Tensor):
         return value
     array = np.asarray(value)
@@ -20,7 +25,10 @@ def to_tensor(value: Any, argument: str) -> Tensor:
         s >= 0 and s % array.itemsize == 0 for s in array.strides
     )
     array = array.astype(kind, copy=not readable)
-    if not array.flags.writeable:
+    if not array.flags.writeable and only_read:
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    elif not array.flags.writeable:
         array = array.copy("K")
     return torch.from_numpy(array)
 

@@ -28,7 +28,10 @@ EXTRAPOLATIONS = ("no", "yes", "hist")
 NO_WINDOW = -1.0
 
 # Where the coordinates of Points come from.
-GRID, DISPLACEMENT, MATRIX = range(3)
+GRID, DISPLACEMENT, MATRIX, PROJECTIVE = range(4)
+# A projective point whose divisor is no more than HORIZON is given the coordinate FAR, which lies
+# beyond the window.
+HORIZON, FAR = 1e-30, 1e30
 
 # Voxels in axis order, or [-1, 1] with reversed components, spanning the voxels' centres or edges.
 UNITS = ("voxels", "centres", "edges")

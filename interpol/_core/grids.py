@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from interpol._core import codes
 from interpol._core.arguments import check_shape, check_tensor
 from interpol._core.types import is_half
 
@@ -53,6 +54,20 @@ def apply_matrix(matrix: Tensor, shape: list[int]) -> Tensor:
         grid, columns = grid.unsqueeze(q - last - 1), columns.unsqueeze(-3)
         grid = torch.addcmul(grid, columns.select(-2, q), indices_along(matrix, shape[q], last - q))
     return grid.reshape(list(matrix.shape[:-2]) + shape + [ndim])
+
+
+def project(points: Tensor) -> Tensor:
+    """Homogeneous coordinates (..., D + 1) to (..., D), as the kernels have them."""
+    divisor = points[..., -1:]
+    behind = divisor <= codes.HORIZON
+    x = points[..., :-1] / torch.where(behind, 1.0, divisor)
+    return torch.where(behind, codes.FAR, x.clamp(-codes.FAR, codes.FAR))
+
+
+def before_projection(gradient: Tensor, points: Tensor) -> Tensor:
+    """The gradient of homogeneous points, from that of their `project`."""
+    scaled = gradient / points[..., -1:].clamp(min=codes.HORIZON)
+    return torch.cat([scaled, -(scaled * project(points)).sum(-1, keepdim=True)], -1)
 
 
 def matrix_rows(name: str, argument: str, matrix: Tensor, ndim: int) -> Tensor:

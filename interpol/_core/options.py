@@ -56,10 +56,13 @@ class Shapes(NamedTuple):
 def arithmetic_dtype(o: Options, s: Shapes, dtypes: list[torch.dtype]) -> torch.dtype:
     """float32, unless an operand is float64, or float32 would be too coarse for these sizes.
 
-    Up to 4096, a coordinate that the kernel makes is within 1/8192 of a voxel in float32.
+    Up to 4096, a coordinate that the kernel makes is within 1/8192 of a voxel in float32. A result
+    of 16 bits needs it 16 times as exact.
     """
-    sizes = (s.spatial + s.points if o.source != codes.GRID else []) + s.points[-1:] * o.reduce
-    is_long = any(isinstance(n, int) and n > 4096 for n in sizes)
+    fine = o.dtype in (torch.int16, torch.uint16) and max(o.order) > 0
+    made = s.spatial + s.points if o.source != codes.GRID else s.spatial * (fine and o.units > 0)
+    limit = 256 if fine else 4096
+    is_long = any(isinstance(n, int) and n > limit for n in made + s.points[-1:] * o.reduce)
     return torch.float64 if is_long else real_dtype([o.dtype, *dtypes])
 
 
@@ -86,9 +89,18 @@ def broadcast(a: list[int], b: list[int]) -> list[int]:
 def _check_options(o: Options) -> None:
     ndim = len(o.order)
     ranges = [(code, codes.KEYS) for code in o.order] + [(code, codes.DFT) for code in o.bound]
-    ranges += [(o.source, codes.MATRIX), (o.units, codes.EDGES), (o.fold, codes.MIRROR_TIE)]
+    ranges += [(o.source, codes.PROJECTIVE), (o.units, codes.EDGES), (o.fold, codes.MIRROR_TIE)]
     if not 0 < ndim == len(o.bound) or o.nu < 0 or not all(0 <= c <= top for c, top in ranges):
         raise ValueError(f"options out of range: {o}")
+    if o.source == codes.PROJECTIVE and not (0 <= o.margin < codes.FAR and o.units == codes.VOXELS):
+        raise ValueError(f"a projective matrix needs a window, and coordinates in voxels: {o}")
+
+
+def coords_shape(o: Options, points: list[int]) -> list[int]:
+    """The axes of the coordinates that follow their batch."""
+    if o.source < codes.MATRIX:
+        return points + [len(o.order)]
+    return [len(o.order) + int(o.source == codes.PROJECTIVE), len(points) + 1]
 
 
 def shapes_of(
@@ -102,7 +114,7 @@ def shapes_of(
     """Checks the operands' shapes. The kernels rely on this for the safety of their reads.
 
     image  (*batch, C, *spatial), or (*lookup, C, *spatial) under an index
-    coords (*batch, *points, D), or (*batch, D, len(lattice) + 1) for a matrix
+    coords (*batch, *points, D), or (*batch, D or D + 1, len(lattice) + 1) for a matrix
     weight (*batch, *points)
     index  (*batch, len(lookup))
     values (*batch, C, *points, D, ...), less the last point axis when it is summed
@@ -122,12 +134,8 @@ def shapes_of(
 
     if index is not None:
         join("index", index, [len(images)])
-    if o.source == codes.MATRIX:
-        points = list(o.lattice)
-        batch = join("coords", coords, [ndim, len(points) + 1])
-    else:
-        points = coords[rank:-1]
-        batch = join("coords", coords, [*points, ndim])
+    points = list(o.lattice) if o.source >= codes.MATRIX else coords[rank:-1]
+    batch = join("coords", coords, coords_shape(o, points))
     if not points or (o.source == codes.DISPLACEMENT and len(points) != ndim):
         raise ValueError(f"point axes {points} do not suit coords of shape {coords}")
     if weight is not None:
@@ -140,8 +148,7 @@ def shapes_of(
 
 def gradient_shapes(o: Options, s: Shapes, wanted: list[bool]) -> tuple[list[int], list[int]]:
     """The shapes of contract's results, for coords and weight. One that is not wanted is empty."""
-    ndim = len(o.order)
-    coords = [ndim, len(s.points) + 1] if o.source == codes.MATRIX else [*s.points, ndim]
+    coords = coords_shape(o, s.points)
     return s.batch + (coords if wanted[0] else [0]), s.batch + (s.points if wanted[1] else [0])
 
 

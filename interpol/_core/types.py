@@ -1,12 +1,22 @@
 """The types of arithmetic and of results, and the conversions between them."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+# The integers that the kernels read and write as intensities.
+LEVELS = (torch.uint8, torch.int8, torch.uint16, torch.int16)
+
+
+def is_level(dtype: torch.dtype) -> bool:
+    return dtype in [torch.uint8, torch.int8, torch.uint16, torch.int16]
+
+
+def is_float(dtype: torch.dtype) -> bool:
+    return dtype in [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
 
 def is_half(dtype: torch.dtype) -> bool:
@@ -64,23 +74,29 @@ def from_parts(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.complex(parts[0], parts[1])
 
 
+def integer_range(dtype: torch.dtype) -> tuple[float, float]:
+    """The least and the greatest value that float64 holds too. TorchScript has no iinfo."""
+    signed = [torch.int8, torch.int16, torch.int32, torch.int64]
+    for k, unsigned in enumerate([torch.uint8, torch.uint16, torch.uint32, torch.uint64]):
+        if dtype == unsigned or dtype == signed[k]:
+            end = 2.0 ** (8 * 2**k - int(dtype != unsigned))
+            return 0.0 if dtype == unsigned else -end, end - max(1.0, end / 2.0**53)
+    return 0.0, 1.0
+
+
 def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """As the kernels store: uint8 is rounded half up, and clamped."""
-    if dtype == torch.uint8 and values.is_floating_point():
-        values = (values + 0.5).nan_to_num(0.0).clamp(0, 255).floor()
-    return values.to(dtype)
+    """Real values in another type. Integers are rounded half away from zero, and clamped.
 
-
-def rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """Half away from zero, and clamped to the type's range."""
+    NaN gives 0. `before_cast` in cuda/common/storage.h is the same rule.
+    """
+    if is_float(dtype) or not values.is_floating_point():
+        return values.to(dtype)
     if dtype == torch.bool:
         return values >= 0.5
-    low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
-    # The largest 64-bit integers have no float64, and the one above them would wrap.
-    top = math.nextafter(high, 0) if float(high) > high else high
-    values = values.detach()
-    away = torch.copysign(values.new_tensor(0.5), values) if low else 0.5
-    return (values + away).nan_to_num_(0.0).clamp_(float(low), float(top)).to(dtype)
+    low, high = integer_range(dtype)
+    values = values.detach().to(real_dtype([values.dtype]) if is_level(dtype) else widest(values))
+    away = values + 0.5 if low == 0 else torch.where(values < 0, values - 0.5, values + 0.5)
+    return away.nan_to_num(0.0).clamp(low, high).to(dtype)
 
 
 def size_tensor(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from interpol._core import codes
 from interpol._core.arguments import check_shape, check_tensor, per_axis
 from interpol._core.grids import apply_matrix
-from interpol._core.types import narrowed, real_dtype, size_tensor
+from interpol._core.types import real_dtype, size_tensor
 from interpol._dispatch.ragged import ragged
 from interpol.primitives.points import grid_dims, sample
 
@@ -67,14 +67,10 @@ def grid_sample(
         )
     corners = False if align_corners is None else bool(align_corners)
     bound, fold = _padding(padding_mode, order, corners)
-    blends_bytes = input.dtype == torch.uint8 and order > 0
-    dtype: torch.dtype | None = None
-    if blends_bytes:
-        dtype = real_dtype([grid.dtype])
-    elif grid.dtype == torch.float64 and input.dtype == torch.float32:
-        dtype = torch.float64
+    widens = grid.dtype == torch.float64 and input.dtype == torch.float32
+    labels: bool | None = False if input.dtype == torch.uint8 else None
     units = "centres" if corners else "edges"
-    out = sample(
+    return sample(
         input,
         grid,
         order,
@@ -84,9 +80,9 @@ def grid_sample(
         point_axes=ndim,
         units=units,
         fold=fold,
-        dtype=dtype,
+        dtype=torch.float64 if widens else None,
+        labels=labels,
     )
-    return narrowed(out, torch.uint8) if blends_bytes else out
 
 
 def affine_grid(theta: Tensor, size: list[int], align_corners: bool | None = None) -> Tensor:

@@ -9,7 +9,7 @@ from interpol._core import anchors, codes
 from interpol._core.anchors import Lattice
 from interpol._core.arguments import Factor, Shape, check_shape, check_tensor, factors_of, sizes_of
 from interpol._core.grids import exceeds_float32
-from interpol._core.types import narrowed, real_parts, uncast
+from interpol._core.types import real_parts, uncast
 from interpol._dispatch.capture import is_captured
 from interpol._dispatch.ragged import ragged
 from interpol.functional._grids import Mode
@@ -160,9 +160,14 @@ def interpolate(
     if isinstance(mode, str):
         kernel = _kernel_of(mode, align_corners, antialias)
         return _resample(input, sizes, factors, kernel, corners, antialias)
-    image = input.float() if input.dtype == torch.uint8 else input
     anchor, bound = ("c", "dct1") if corners else ("e", "dct2")
     out = resize(
-        image, shape=sizes, anchor=anchor, interpolation=mode, bound=bound, antialias=antialias
+        input,
+        shape=sizes,
+        anchor=anchor,
+        interpolation=mode,
+        bound=bound,
+        antialias=antialias,
+        labels=False,
     )
-    return narrowed(out, input.dtype) if input.is_cpu or input.dtype == torch.uint8 else out
+    return out.to(input.dtype) if input.is_cpu else out

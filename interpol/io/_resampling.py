@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interpol._core.arguments import per_axis
+from interpol._core.arguments import fill_of, per_axis
+from interpol._core.types import is_level, narrowed, real_dtype
 from interpol.io._image import Array, Geometry, Image, lifted
 from interpol.io._placing import placed
 from interpol.io._transform import Transform, voxel_options
-from interpol.io._values import Pull, around_missing, check_fill, to_type, vote_labels
-from interpol.primitives.points import sample
+from interpol.io._values import Pull, around_missing, vote_labels
+from interpol.primitives.points import sample, stays_interleaved
 from interpol.primitives.tables import apply_tables
 
 # Beyond this many voxels, a float32 coordinate is off by more than 1e-4 after a few operations.
@@ -26,7 +27,9 @@ def blur(data: Tensor, sigmas: list[float]) -> Tensor:
     for n, sigma in zip(data.shape[-len(sigmas) :], sigmas, strict=True):
         reach = min(math.ceil(3 * sigma), n)
         offsets = torch.arange(-reach, reach + 1, device=data.device)
-        weight = (-0.5 * (offsets.to(data.dtype) / max(sigma, 1e-3)).square()).softmax(0)
+        weight = (
+            -0.5 * (offsets.to(real_dtype([data.dtype])) / max(sigma, 1e-3)).square()
+        ).softmax(0)
         indices.append((torch.arange(n, device=data.device)[:, None] + offsets).clamp(0, n - 1))
         weights.append(weight.expand(n, -1))
     return apply_tables(data, indices, weights)
@@ -87,13 +90,17 @@ def _resample(
     if transform.fields:
         coords = transform.grid(target, source, exact, data.device)
     else:
-        coords = torch.tensor(matrix[:-1], dtype=exact, device=data.device)
+        fine = is_level(dtype) and data.element_size() == 2 and order > 0 and not labels
+        coords = torch.tensor(matrix[:-1], dtype=torch.float64 if fine else exact, device=data.device)
         o["shape"] = list(target.shape)
     sigmas = sigmas_of(matrix) if antialias and not labels else []
 
     def pull(values: Tensor, fill: float) -> Tensor:
-        values = blur(values, sigmas) if any(sigmas) else values
-        return sample(values, coords, fill=float(fill), dtype=values.dtype, **o)
+        own: dict[str, Any] = {"dtype": values.dtype, "labels": labels}
+        own["channels_last"] = stays_interleaved(values, ndim, labels)
+        return sample(
+            blur(values, sigmas) if any(sigmas) else values, coords, fill=fill, **own, **o
+        )
 
     def blend(values: Tensor, fill: float) -> Tensor:
         return around_missing(pull, values, fill) if dtype.is_floating_point else pull(values, fill)
@@ -106,8 +113,8 @@ def _resample(
     if order == 0 and not any(sigmas):
         return pull(data, fill)
     if image.has_alpha:
-        return to_type(_blend_with_alpha(blend, by_time.to(real), fill), dtype)
-    return to_type(blend(data.to(real), fill), dtype)
+        return narrowed(_blend_with_alpha(blend, by_time.to(real), fill), dtype)
+    return pull(data, fill) if is_level(dtype) else narrowed(blend(data.to(real), fill), dtype)
 
 
 def resample(
@@ -135,7 +142,7 @@ def resample(
         raise TypeError(f"resample: expected an Image and a Geometry, got {kinds}")
     order = per_axis("interpolation", interpolation, 1)[0]
     image = as_resampled(image, order, labels, antialias)
-    check_fill(fill, image.data.dtype)
+    fill_of(fill, image.data.dtype)
     if image.palette is not None and not 0 <= fill < len(image.palette):
         raise ValueError(f"fill must be an index into the {len(image.palette)} colours, got {fill}")
     options = order, labels, fill, antialias

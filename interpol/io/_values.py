@@ -6,25 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from interpol._core.types import rounded
+from interpol._core.arguments import fill_of
 
 # Takes (C, *source) and a fill to (C, *target), of the same type. Integers vote.
 Pull = Callable[[Tensor, float], Tensor]
-
-
-def to_type(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """Integers are rounded half away from zero, and clamped."""
-    return values.to(dtype) if dtype.is_floating_point else rounded(values, dtype)
-
-
-def check_fill(fill: float, dtype: torch.dtype) -> None:
-    """Refuses a fill that an integer type cannot hold, or that float64 would round on its way."""
-    if dtype.is_floating_point:
-        return
-    info = None if dtype == torch.bool else torch.iinfo(dtype)
-    low, high = (max(info.min, -(2**53)), min(info.max, 2**53)) if info else (0, 1)
-    if not low <= fill <= high or fill != int(fill):
-        raise ValueError(f"fill must be a whole number from {low} to {high}, got {fill}")
 
 
 def as_labels(data: Tensor) -> Tensor:
@@ -44,7 +29,7 @@ def vote_labels(pull: Pull, data: Tensor, fill: float) -> Tensor:
     missing = -(2**53)
     whole = as_labels(data.nan_to_num(0, math.inf, -math.inf)).masked_fill_(data.isnan(), missing)
     fill = missing if math.isnan(fill) else fill
-    check_fill(fill, whole.dtype)
+    fill_of(fill, whole.dtype)
     out = pull(whole, fill)
     return out.to(data.dtype).masked_fill_(out == missing, math.nan)
 

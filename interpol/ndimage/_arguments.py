@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from interpol._core.arrays import to_tensor, torch_dtype
-from interpol._core.types import rounded, uncast, widest
+from interpol._core.types import integer_range, is_level, narrowed, uncast, widest
 
 
 def to_floats(value: Any, argument: str, like: Tensor) -> Tensor:
@@ -53,13 +53,18 @@ class Output:
         narrow = (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
         return torch.float32 if image.dtype in narrow and self.dtype in narrow else widest(image)
 
+    def takes_levels(self, image: Tensor, cval: Any) -> bool:
+        """Whether the kernels can read the image as it is, and round into the result's type."""
+        low, high = integer_range(self.dtype)
+        return (
+            is_level(image.dtype) and is_level(self.dtype) and low <= cval <= high and cval % 1 == 0
+        )
+
     def finish(self, values: Tensor) -> Any:
         if self.dtype.is_floating_point or self.dtype.is_complex or values.dtype == self.dtype:
             values = values.to(self.dtype)
         else:
-            values = rounded(
-                values.to(widest(values)) if not values.is_floating_point() else values, self.dtype
-            )
+            values = narrowed(values.to(widest(values)), self.dtype)
         if isinstance(self._array, Tensor):
             return self._array.copy_(values)
         if self._array is not None:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from interpol._core.types import real_dtype
+from interpol.primitives.points import sample
 from interpol.primitives.prefilter import spline_coeff_nd
 
 # SciPy extends the samples by this many before it filters, where the filter has no such bound.
@@ -61,6 +63,11 @@ class Spline(NamedTuple):
     origin: int  # where the first sample lies in them
     options: dict[str, Any]  # for `sample` and `sample_boxes` alike
 
+    def sample(self, points: Tensor, **more: Any) -> Tensor:
+        return sample(
+            self.coefficients, points, extrapolate=True, labels=False, **self.options, **more
+        )
+
 
 def fit(
     image: Tensor, ndim: int, order: int, mode: Mode, cval: float, filters: bool, dtype: torch.dtype
@@ -71,10 +78,11 @@ def fit(
     order = operator.index(int(order))  # Under torch.compile, it must not stay a symbol.
     origin, uses_cval = 0, mode.bound == "zero" or mode.margin is not None
     if filters and order > 1:
+        real = real_dtype([dtype])
         # A cval that is not finite would spread through the whole image.
         if mode.pads and (not uses_cval or abs(cval) < math.inf):
-            image, origin = _padded(image.to(dtype), ndim, mode, cval), _PADDING
-        image = spline_coeff_nd(image, order, mode.filter_bound, ndim, dtype=dtype)
+            image, origin = _padded(image.to(real), ndim, mode, cval), _PADDING
+        image = spline_coeff_nd(image, order, mode.filter_bound, ndim, dtype=real)
     options = {"interpolation": order, "bound": mode.bound, "margin": mode.margin, "ties": "up"}
     options |= {"fill": cval if uses_cval else 0, "fold": mode.fold if order else mode.tie_fold}
     return Spline(image, origin, options | {"dtype": dtype})

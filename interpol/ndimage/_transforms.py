@@ -13,12 +13,11 @@ from interpol._core import anchors
 from interpol._core.anchors import Lattice
 from interpol._core.arguments import check_shape, is_list
 from interpol._core.arrays import to_tensor
-from interpol._core.types import from_parts, real_parts, rounded, widest
+from interpol._core.types import from_parts, is_level, narrowed, real_parts, widest
 from interpol._dispatch.capture import is_readable
 from interpol.ndimage._arguments import Output, to_floats
 from interpol.ndimage._modes import Spline, fit, mode_of
 from interpol.primitives.boxes import sample_boxes
-from interpol.primitives.points import sample
 
 Sampler = Callable[[Spline], Tensor]
 
@@ -53,12 +52,16 @@ class _Call(NamedTuple):
             return out.finish(image.new_zeros(shape, dtype=dtype))
         last = list(range(-len(axes), 0)) if axes else []
         has_nan = not is_readable(geometry) or bool(geometry.detach().sum().isnan())
+        if not has_nan and out.takes_levels(image, self.cval):
+            dtype = out.dtype
 
         def resample(part: Tensor, cval: float) -> Tensor:
             part = (part.movedim(axes, last) if axes else part).unsqueeze(0)
             spline = fit(
                 part, len(last) or image.dim(), self.order, rule, cval, self.prefilter, dtype
             )
+            if axes and part.dim() == 4 and part.stride(1) == 1:  # An interleaved picture.
+                spline.options["channels_last"] = True
             values = sampler(spline).squeeze(0)
             values = values.movedim(last, axes).contiguous() if axes else values
             if has_nan and not (rule.bound == "zero" and self.order > 0):
@@ -71,7 +74,7 @@ class _Call(NamedTuple):
             and image.dtype in (torch.int64, torch.uint64)
         ):
             # float64 holds 53 bits, so the samples are copied as two halves.
-            bits = rounded(torch.tensor(float(self.cval), dtype=torch.float64), image.dtype).view(
+            bits = narrowed(torch.tensor(float(self.cval), dtype=torch.float64), image.dtype).view(
                 torch.int64
             )
             pairs = [(t >> 32, t & 0xFFFFFFFF) for t in (image.view(torch.int64), bits)]
@@ -88,7 +91,7 @@ class _Call(NamedTuple):
 
 
 def _image(input: Any) -> Tensor:
-    image = to_tensor(input, "input")
+    image = to_tensor(input, "input", only_read=True)
     if image.dim() == 0:
         raise RuntimeError("input needs at least one axis, got a scalar")
     return image
@@ -106,9 +109,7 @@ def _per_axis(value: Any, argument: str, image: Tensor) -> Tensor:
 def _through_matrix(matrix: Tensor, offset: Tensor, shape: Sequence[int]) -> tuple[Sampler, Tensor]:
     def sampler(spline: Spline) -> Tensor:
         rows = torch.cat([matrix, (offset + spline.origin).unsqueeze(-1)], 1)
-        return sample(
-            spline.coefficients, rows, extrapolate=True, shape=list(shape), **spline.options
-        )
+        return spline.sample(rows, shape=list(shape))
 
     return sampler, torch.cat([matrix.flatten(), offset])
 
@@ -118,7 +119,8 @@ def _along_axes(
 ) -> tuple[Sampler, Tensor]:
     def sampler(spline: Spline) -> Tensor:
         image, origin, options = spline
-        image = image if image.is_floating_point() else image.to(options["dtype"])
+        if not image.is_floating_point() and not is_level(image.dtype):
+            image = image.to(options["dtype"])
         options = {"anchor": "first", **options, **more}
         return sample_boxes(image, start + origin, step, list(shape), **options)
 
@@ -142,7 +144,7 @@ def map_coordinates(
     coords = (
         to_floats(coordinates, "coordinates", image)
         if listed
-        else to_tensor(coordinates, "coordinates")
+        else to_tensor(coordinates, "coordinates", only_read=True)
     )
     if coords.dtype != torch.float32:
         coords = to_floats(coords, "coordinates", image)
@@ -154,9 +156,7 @@ def map_coordinates(
     def sampler(spline: Spline) -> Tensor:
         x = to_floats(coords, "coordinates", image) + spline.origin if spline.origin else coords
         x = x.to(image.device).movedim(0, -1)
-        return sample(
-            spline.coefficients, x, extrapolate=True, point_axes=x.dim() - 1, **spline.options
-        )
+        return spline.sample(x, point_axes=x.dim() - 1)
 
     call = _Call(input, output, order, mode, cval, prefilter)
     return call.run(image, coords.shape[1:], sampler, coords)

@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 from interpol._core import codes
-from interpol._core.grids import apply_matrix
+from interpol._core.arguments import fill_of
+from interpol._core.grids import apply_matrix, before_projection, identity_grid, project
 from interpol._core.options import Options, Shapes, gradient_shapes, shape_or_none, shapes_of
-from interpol._core.types import FLOATS, laid_out, real_dtype
+from interpol._core.types import FLOATS, LEVELS, laid_out, real_dtype
+from interpol._dispatch.capture import has_derivative
 from interpol._dispatch.primitive import Changes, Dims, Maybe, Needs, Primitive, batch_first, total
 
 OPTIONS = (
@@ -51,12 +53,13 @@ def _check(size: Sequence[int], index: Maybe, first: Tensor, *floats: Maybe) -> 
             )
 
 
-def _check_floats(
-    o: Options, size: Sequence[int], index: Maybe, first: Tensor, *rest: Maybe
-) -> None:
-    if first.dtype not in FLOATS or o.dtype not in FLOATS:
-        raise ValueError(f"expected floats, got {first.dtype} for a result of {o.dtype}")
-    _check(size, index, first, *rest)
+def _check_numbers(o: Options, *data: Tensor, results: Sequence[torch.dtype] = FLOATS) -> None:
+    for t in data:
+        if t.dtype not in FLOATS + LEVELS or o.dtype not in results or t.device != data[0].device:
+            raise ValueError(
+                f"expected floats, or integers of 8 or 16 bits, on {data[0].device}; "
+                f"got {t.dtype} on {t.device} for a result of {o.dtype}"
+            )
 
 
 def _batched_image(
@@ -79,10 +82,15 @@ def _lookup_batch(size: int, index: Tensor) -> Tensor:
 class _Direction:
     """A change of the coordinates, which turns derivative nu + 1 into a change of derivative nu."""
 
-    def __init__(self, change: Tensor, rank: int, o: Options) -> None:
+    def __init__(self, change: Tensor, coords: Tensor, rank: int, o: Options) -> None:
         change = change.to(real_dtype([change.dtype, o.dtype]))
-        if o.source == codes.MATRIX:
+        if o.source >= codes.MATRIX:
             change = apply_matrix(change, o.lattice)
+        if o.source == codes.PROJECTIVE:
+            points = apply_matrix(coords.to(change.dtype), o.lattice)
+            ahead = points[..., -1:] > codes.HORIZON
+            change = change[..., :-1] - project(points).where(ahead, 0) * change[..., -1:]
+            change = change / points[..., -1:].where(ahead, 1)
         self._points, self._o = change.shape[rank:-1], o
         self._summed = rank + len(self._points)
         change = change.unsqueeze(rank)
@@ -135,7 +143,9 @@ class _Gather(Primitive):
     schema = f"(Tensor image, Tensor coords, Tensor? weight, Tensor? index, {OPTIONS}) -> Tensor"
 
     def check(self, image: Tensor, coords: Tensor, weight: Maybe, index: Maybe, o: Options) -> None:
-        _check_floats(o, image.shape, index, image, coords, weight)
+        _check_numbers(o, image, results=FLOATS + LEVELS)
+        fill_of(o.fill, o.dtype)
+        _check(image.shape, index, image, coords, weight)
 
     def fake(
         self, image: Tensor, coords: Tensor, weight: Maybe, index: Maybe, o: Options
@@ -187,7 +197,7 @@ class _Gather(Primitive):
         if to_weight is not None:
             terms.append(self(image, coords, to_weight, index, o))
         if to_coords is not None:
-            along = _Direction(to_coords, _batch_rank(image.shape, index, o), o)
+            along = _Direction(to_coords, coords, _batch_rank(image.shape, index, o), o)
             slopes = self(image, coords, weight, index, along.options)
             terms.append(along.lowered(slopes).to(o.dtype))
         return total(terms)
@@ -210,7 +220,8 @@ class _Scatter(Primitive):
         size: list[int],
         o: Options,
     ) -> None:
-        _check_floats(o, size, index, values, coords, weight)
+        _check_numbers(o, values)
+        _check(size, index, values, coords, weight)
 
     def fake(
         self,
@@ -261,7 +272,7 @@ class _Scatter(Primitive):
         if to_weight is not None:
             terms.append(self(values, coords, to_weight, index, size, o))
         if to_coords is not None:
-            along = _Direction(to_coords, _batch_rank(size, index, o), o)
+            along = _Direction(to_coords, coords, _batch_rank(size, index, o), o)
             pushed = self(along.raised(values), coords, weight, index, size, along.options)
             terms.append(pushed.to(o.dtype))
         return total(terms)
@@ -286,7 +297,8 @@ class _Contract(Primitive):
     ) -> None:
         if len(wanted) != 2 or (wanted[1] and weight is None):
             raise ValueError(f"wanted must name the coordinates and a given weight, got {wanted}")
-        _check_floats(o, image.shape, index, image, values, coords, weight)
+        _check_numbers(o, image, values)
+        _check(image.shape, index, image, coords, weight)
 
     def fake(
         self,
@@ -301,6 +313,19 @@ class _Contract(Primitive):
         shapes = gradient_shapes(o, _shapes(o, image.shape, coords, weight, index, values), wanted)
         like = coords if weight is None else weight
         return coords.new_empty(shapes[0]), like.new_empty(shapes[1])
+
+    def decomposed(self, *args: Any) -> Any:
+        """The rules take the points for linear in `coords`. Projective ones go through a grid."""
+        image, values, matrix, weight, index, wanted, o = args
+        if o.source != codes.PROJECTIVE or not wanted[0] or not has_derivative(matrix):
+            return None
+        points = apply_matrix(matrix.to(real_dtype([matrix.dtype, o.dtype])), o.lattice)
+        on_grid = o._replace(source=codes.GRID, lattice=[])
+        slopes, to_weight = self(image, values, project(points), weight, index, wanted, on_grid)
+        indices = identity_grid(o.lattice, points.dtype, points.device)
+        indices = torch.cat([indices, torch.ones_like(indices[..., :1])], -1)
+        moments = before_projection(slopes, points).unsqueeze(-1) * indices.unsqueeze(-2)
+        return moments.sum(list(range(-2 - len(o.lattice), -2))).to(matrix.dtype), to_weight
 
     def vmap(self, size: int, dims: Dims, *args: Any) -> Any:
         image, *per_point, index, wanted, o = args
@@ -321,7 +346,7 @@ class _Contract(Primitive):
     ) -> list[Maybe]:
         parts = []
         if wanted[0] and cotangents[0] is not None:
-            along = _Direction(cotangents[0], _batch_rank(image.shape, index, o), o)
+            along = _Direction(cotangents[0], coords, _batch_rank(image.shape, index, o), o)
             raised = along.raised(values)
             grads = _partials(needs, image, raised, coords, weight, index, along.options)
             parts.append(
@@ -353,7 +378,7 @@ class _Contract(Primitive):
         if to_values is not None:
             pairs.append(self(image, to_values, coords, weight, index, wanted, o))
         if to_coords is not None:
-            along = _Direction(to_coords, _batch_rank(image.shape, index, o), o)
+            along = _Direction(to_coords, coords, _batch_rank(image.shape, index, o), o)
             pairs.append(
                 self(image, along.raised(values), coords, weight, index, wanted, along.options)
             )
@@ -373,19 +398,11 @@ class _Vote(Primitive):
     def check(self, image: Tensor, coords: Tensor, index: Maybe, o: Options) -> None:
         if image.is_floating_point() or o.dtype != image.dtype or o.nu or o.reduce:
             raise ValueError(f"vote takes integers and keeps their type, got {image.dtype} and {o}")
-        low, high = (
-            (0, 1)
-            if o.dtype == torch.bool
-            else (torch.iinfo(o.dtype).min, torch.iinfo(o.dtype).max)
-        )
-        if not (low <= o.fill <= min(high, 2**63 - 1) and o.fill == int(o.fill)):
-            raise ValueError(
-                f"fill must be a whole number, {low} to {high}, for {o.dtype} labels; got {o.fill}"
-            )
+        fill_of(o.fill, o.dtype)
         _check(image.shape, index, image, coords)
 
     def fake(self, image: Tensor, coords: Tensor, index: Maybe, o: Options) -> Tensor:
-        return image.new_empty(_shapes(o, image.shape, coords, None, index).values)
+        return GATHER.fake(image, coords, None, index, o)
 
     def vmap(
         self, size: int, dims: Dims, image: Tensor, coords: Tensor, index: Maybe, o: Options

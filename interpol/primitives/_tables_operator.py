@@ -20,7 +20,7 @@ from interpol._core.tables import (
     maxima_at,
     result_shape,
 )
-from interpol._core.types import FLOATS, laid_out
+from interpol._core.types import FLOATS, LEVELS, laid_out
 from interpol._dispatch.capture import has_derivative, is_readable
 from interpol._dispatch.primitive import Changes, Dims, Maybe, Needs, Primitive, total
 from interpol.primitives._tables_vmap import as_more_rows
@@ -52,15 +52,17 @@ class _Tables(Primitive):
                 raise ValueError(
                     f"the operands must share a device, got {data[0].device} and {t.device}"
                 )
-        results = (torch.int64,) if o.result == codes.PLACES else (*FLOATS, torch.uint8)
+        results = (torch.int64,) if o.result == codes.PLACES else FLOATS + LEVELS
         if (
             o.dtype not in results
-            or any(t.dtype not in FLOATS and t.dtype != torch.uint8 for t in (*data, *x.weights))
+            or any(t.dtype not in FLOATS + LEVELS for t in (*data, *x.weights))
             or any(t.dtype != data[0].dtype for t in x.sources)
             or any(t.dtype != x.boxes[0].dtype or t.dtype not in FLOATS[:2] for t in x.boxes)
         ):
             types = [t.dtype for t in (*data, *x.weights, *x.boxes)]
-            raise TypeError(f"expected floats or uint8, got {types} for a result of {o.dtype}")
+            raise TypeError(
+                f"expected floats or 8- or 16-bit integers, got {types} for a result of {o.dtype}"
+            )
         for t in (*x.taps, x.level):
             if t is not None and (t.is_floating_point() or t.is_complex()):
                 raise TypeError(f"indices must hold integers, got {t.dtype}")

@@ -18,10 +18,18 @@ from interpol._core.arguments import (
     check_tensor,
     code_of,
     factors_of,
+    fill_of,
     per_axis,
 )
 from interpol._core.tables import TableOperands, TableOptions
-from interpol._core.types import default_float, from_parts, narrowed, real_dtype, real_parts
+from interpol._core.types import (
+    default_float,
+    from_parts,
+    is_level,
+    narrowed,
+    real_dtype,
+    real_parts,
+)
 from interpol._dispatch import replay
 from interpol.primitives._tables_operator import TABLES, tables
 from interpol.primitives.tables import adjoint_size, as_maps, operands_of, result_code
@@ -160,7 +168,8 @@ def _sample(
     level: Tensor | None,
     r: _Request,
 ) -> Tensor:
-    boxes, fill = _geometry(start, step), as_float(r.fill)
+    boxes, dtype = _geometry(start, step), r.dtype
+    fill = as_float(r.fill) if dtype is None else fill_of(r.fill, dtype)
     for input in inputs:
         check_tensor("sample_boxes", "input", input)
     if len(inputs) == 0 or (len(inputs) > 1 if level is None else r.adjoint_shape is not None):
@@ -193,11 +202,11 @@ def _run(input: Tensor, start: Tensor, step: Tensor, index: Tensor | None, r: _R
 def _plan(input: Tensor, start: Tensor, step: Tensor, index: Tensor | None, r: _Request) -> Any:
     """The launch of a call whose operands the operator takes as they are."""
     boxes, ndim = _geometry(start, step), start.shape[-1]
-    plain = (input.is_floating_point() or input.dtype == torch.uint8) and input.dim() == ndim + 2
+    plain = (input.is_floating_point() or is_level(input.dtype)) and input.dim() == ndim + 2
     if not plain or boxes[0] is not start or boxes[1] is not step or r.adjoint_shape is not None:
         return None
     o = _options(input, index is not None, ndim, r)
-    if _fills(o, as_float(r.fill)):
+    if _fills(o, fill_of(r.fill, o.dtype)):
         return None
     launch = TABLES.plan([input], None, index, None, [], [], boxes, o)
     return launch and (
@@ -258,7 +267,7 @@ def sample_boxes(
             and to the cell's centre otherwise.
         trim: how many samples at the end of each axis to treat as absent.
         grouped, reduce, adjoint_shape: as for `apply_tables`.
-        dtype: of the result, also under autocast. uint8 is rounded half up, and clamped.
+        dtype: of the result, also under autocast. Integers of 8 or 16 bits are rounded and clamped.
         channels_last: whether the result's channels are adjacent in memory.
         fixed_point: for one box, rounds as Pillow does: weights to 16 bits, and the result after
             each axis, the last axis first.

@@ -24,13 +24,18 @@ from interpol._core.options import Options, broadcast
 from interpol._core.types import (
     float_coords,
     from_parts,
+    is_float,
+    is_level,
+    narrowed,
     real_dtype,
     real_parts,
     result_dtype,
+    widest,
     with_rank,
 )
 from interpol._dispatch import replay
-from interpol.primitives._points_operators import GATHER, SCATTER, gather, scatter, vote
+from interpol._dispatch.capture import is_readable
+from interpol.primitives._points_operators import GATHER, SCATTER, VOTE, gather, scatter, vote
 from interpol.primitives.prefilter import spline_coeff_nd
 
 # TorchScript does not read `|` between these.
@@ -57,6 +62,7 @@ class Request(NamedTuple):
     units: str = "voxels"
     dtype: torch.dtype | None = None
     channels_last: bool = False
+    labels: bool | None = None
 
 
 class _Aligned(NamedTuple):
@@ -67,6 +73,7 @@ class _Aligned(NamedTuple):
     size: list[int]  # of a push's result
     options: Options
     keeps_channel: bool
+    votes: bool = False
 
 
 def grid_dims(name: str, input: Tensor, argument: str, grid: Tensor) -> int:
@@ -93,36 +100,66 @@ def _argument(r: Request) -> str:
 
 def _axes(input: Tensor, coords: Tensor, r: Request) -> tuple[int, int]:
     """The number of spatial axes, and how many axes of the coordinates follow their batch."""
-    if r.source != codes.MATRIX and r.point_axes == 0:
+    if r.source < codes.MATRIX and r.point_axes == 0:
         ndim = grid_dims(r.name, input, _argument(r), coords)
         return ndim, ndim + 1
     check_tensors(r.name, input, "points", coords)
-    tail, components = (2, -2) if r.source == codes.MATRIX else (r.point_axes + 1, -1)
-    if coords.dim() < tail or coords.shape[components] == 0:
+    tail, components = (2, -2) if r.source >= codes.MATRIX else (r.point_axes + 1, -1)
+    extra = int(r.source == codes.PROJECTIVE)
+    if coords.dim() < tail or coords.shape[components] <= extra:
         wanted = "(..., P, K, D)" if r.sum else "(..., P, D)"
         raise ValueError(
             f"{r.name}: points must be {wanted}, or a matrix; got shape {list(coords.shape)}"
         )
-    return int(coords.shape[components]), tail
+    return int(coords.shape[components]) - extra, tail
+
+
+def _are_intensities(labels: bool | None) -> bool:
+    return labels is not None and not labels
+
+
+def stays_interleaved(input: Tensor, ndim: int, labels: bool | None) -> bool:
+    """Whether it holds integer intensities with adjacent channels. Their result then does too."""
+    if not _are_intensities(labels) or not is_level(input.dtype) or input.dim() <= ndim:
+        return False
+    return input.shape[-ndim - 1] > 1 and input.stride(-ndim - 1) == 1
+
+
+def _votes(input: Tensor, o: Options, r: Request, copies: bool) -> bool:
+    labels, keeps = r.labels, copies and o.dtype == input.dtype
+    if labels is None:
+        return keeps and not input.is_floating_point()
+    if labels and not keeps:
+        raise ValueError(f"{r.name}: labels are real, keep their type, and take no weight or sum")
+    # A vote copies a wide integer whole, which float64 could not.
+    signs = codes.DST1 in o.bound or codes.DST2 in o.bound
+    wide = input.dtype in [torch.int64, torch.uint64]
+    return labels or (keeps and wide and max(o.order) == 0 and not signs)
 
 
 def _options(
     input: Tensor, coords: Tensor, ndim: int, lattice: list[int], r: Request, copies: bool
 ) -> Options:
-    """With `copies`, integers are labels, and they and the samples of order 0 keep their type."""
+    """With `copies`, integers and the samples of order 0 keep their type."""
     order = per_axis("interpolation", r.interpolation, ndim, int(r.name == "sample"))
     part, dtype, margin = real_parts(input)[0], r.dtype, r.margin
     if dtype is None:
-        keeps = copies and (max(order) == 0 or not part.is_floating_point())
+        labels, whole = r.labels, not part.is_floating_point()
+        keeps = copies and (max(order) == 0 or whole)
+        if labels is not None:
+            keeps = keeps or labels or whole
         dtype = part.dtype if keeps else result_dtype(part, coords)
     if margin is not None and not 0 <= margin < math.inf:
         raise ValueError(f"{r.name}: margin must be 0 or more, or None; got {margin}")
+    window = margin_of(r.extrapolate) if margin is None else float(margin)
+    if r.source == codes.PROJECTIVE and not 0 <= window < codes.FAR / 2:
+        window = codes.FAR / 2
     return Options(
         dtype,
         order=order,
         bound=per_axis("bound", r.bound, ndim),
         lattice=lattice,
-        margin=margin_of(r.extrapolate) if margin is None else float(margin),
+        margin=window,
         fill=fill_of(r.fill, dtype),
         nu=r.nu,
         source=r.source,
@@ -131,7 +168,8 @@ def _options(
         fold=code_of("fold", r.fold),
         round_up=code_of("ties", r.ties) == 1,
         closed=margin is not None,
-        channels_last=r.channels_last,
+        channels_last=r.channels_last
+        or (r.name != "sample" and stays_interleaved(input, ndim, r.labels)),
     )
 
 
@@ -172,11 +210,10 @@ def _align_pull(
         lattice = check_shape(r.name, shape, int(coords.shape[-1]) - 1, 0)
     copies = r.nu == 0 and not (weighted or r.sum)
     o = _options(
-        input, coords, ndim, lattice if r.source == codes.MATRIX else lattice[:0], r, copies
+        input, coords, ndim, lattice if r.source >= codes.MATRIX else lattice[:0], r, copies
     )
-    return _Aligned(
-        image, float_coords(points), lattice[:0], o, input.dim() > ndim or image.dim() > ndim + 1
-    )
+    keeps_channel, votes = input.dim() > ndim or image.dim() > ndim + 1, _votes(input, o, r, copies)
+    return _Aligned(image, float_coords(points), lattice[:0], o, keeps_channel, votes)
 
 
 def _filters(o: Options, r: Request) -> bool:
@@ -197,22 +234,52 @@ def _with_fill(o: Options, fill: float, dtype: torch.dtype) -> Options:
     return Options(dtype, o.order, o.bound, o.lattice, o.margin, fill, *o[6:])
 
 
+def _is_readable(part: Tensor, o: Options) -> bool:
+    """Whether the kernels' vector loops take it as it is."""
+    return part.is_floating_point() or (is_level(part.dtype) and o.nu < 2)
+
+
+def _vote(labels: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
+    if not labels.is_floating_point():
+        return vote(labels, coords, index, o)
+    whole = labels.long()
+    if is_readable(labels) and bool((whole != labels).any()):
+        raise ValueError("labels must be whole numbers, and this input holds others")
+    own = _with_fill(o, fill_of(o.fill, torch.int64), torch.int64)
+    return vote(whole, coords, index, own).to(labels.dtype)
+
+
+def _blend(
+    part: Tensor,
+    coords: Tensor,
+    weight: Tensor | None,
+    index: Tensor | None,
+    o: Options,
+    r: Request,
+) -> Tensor:
+    written = o.dtype if is_float(o.dtype) or is_level(o.dtype) else widest(part)
+    real = real_dtype([part.dtype, written])
+    if not is_float(o.dtype):  # Rounding leaves no derivative.
+        part, coords = part.detach(), coords.detach()
+        weight = weight if weight is None else weight.detach()
+    if _filters(o, r):
+        part = _filtered(part, o, o.fill, real, transpose=False)
+    elif not _is_readable(part, o):
+        part = part.to(real)
+    if written == o.dtype:
+        return gather(part, coords, weight, index, o)
+    return narrowed(gather(part, coords, weight, index, _with_fill(o, o.fill, written)), o.dtype)
+
+
 def _gather(call: _Aligned, weight: Tensor | None, index: Tensor | None, r: Request) -> Tensor:
     o = call.options
     outs: list[Tensor] = []
     for k, part in enumerate(real_parts(call.input)):
-        real = real_dtype([part.dtype, o.dtype])
-        if not part.is_floating_point() and o.dtype == part.dtype:
-            outs.append(vote(part, call.coords, index, o))
-            continue
         own = _with_fill(o, 0.0, o.dtype) if k > 0 else o  # The fill is real.
-        if _filters(o, r):
-            part = _filtered(part, o, own.fill, real, transpose=False)
-        outs.append(
-            gather(
-                part if part.is_floating_point() else part.to(real), call.coords, weight, index, own
-            )
-        )
+        if call.votes:
+            outs.append(_vote(part, call.coords, index, o))
+        else:
+            outs.append(_blend(part, call.coords, weight, index, own, r))
     return from_parts(outs) if call.keeps_channel else from_parts(outs).squeeze(0)
 
 
@@ -225,16 +292,16 @@ def _launch(call: _Aligned, launch: Any) -> Any:
 
 
 def _is_one_launch(call: _Aligned, coords: Tensor, r: Request) -> bool:
-    return (
-        call.input.is_floating_point()
-        and coords.is_floating_point()
-        and not _filters(call.options, r)
-    )
+    o = call.options
+    types_suit = _is_readable(call.input, o) and (is_float(o.dtype) or is_level(o.dtype))
+    return types_suit and coords.is_floating_point() and not _filters(o, r)
 
 
 def _plan_pull(input: Tensor, coords: Tensor, r: Request) -> Any:
     call = _align_pull(input, coords, r, False, None)
-    if not _is_one_launch(call, coords, r):
+    if call.votes and coords.is_floating_point() and not input.is_floating_point():
+        return _launch(call, VOTE.plan(call.input, call.coords, None, call.options))
+    if call.votes or not _is_one_launch(call, coords, r):
         return None
     return _launch(call, GATHER.plan(call.input, call.coords, None, None, call.options))
 
@@ -251,8 +318,8 @@ def _align_push(input: Tensor, coords: Tensor, r: Request) -> _Aligned:
     ndim, tail = _axes(input, coords, r)
     values, points = _align(r.name, input, ndim, coords, tail)
     own, shape = list(values.shape[-ndim:]), r.shape
-    other = own if r.source == codes.MATRIX else list(points.shape[-ndim - 1 : -1])
-    o = _options(input, coords, ndim, own if r.source == codes.MATRIX else own[:0], r, copies=False)
+    other = own if r.source >= codes.MATRIX else list(points.shape[-ndim - 1 : -1])
+    o = _options(input, coords, ndim, own if r.source >= codes.MATRIX else own[:0], r, copies=False)
     if own != other:
         if any([own[d] != other[d] and own[d] != 1 and other[d] != 1 for d in range(ndim)]):
             raise ValueError(
@@ -273,7 +340,7 @@ def _push(input: Tensor, coords: Tensor, r: Request) -> Tensor:
     o, real = call.options, real_dtype([call.options.dtype])
     outs: list[Tensor] = []
     for part in real_parts(call.input):
-        part = part if part.is_floating_point() else part.to(real)
+        part = part if _is_readable(part, o) else part.to(real)
         if any([n == 0 for n in call.size[-len(o.order) :]]):
             outs.append(part.new_zeros(call.size, dtype=o.dtype))
         elif _filters(o, r):
@@ -301,7 +368,7 @@ def push(input: Tensor, coords: Tensor, r: Request) -> Tensor:
 
 def _spread_weight(weight: Tensor, call: _Aligned, axes: int) -> Tensor:
     """The weight with the points' rank and point axes. Its batch axes still broadcast."""
-    matrix = call.options.source == codes.MATRIX
+    matrix = call.options.source >= codes.MATRIX
     sizes = call.options.lattice if matrix else list(call.coords.shape[-axes - 1 : -1])
     rank, given = call.coords.dim() - (2 if matrix else axes + 1), list(weight.shape)
     weight = with_rank(weight, rank + len(sizes))
@@ -334,6 +401,8 @@ def sample(
     ties: str = "even",
     dtype: torch.dtype | None = None,
     channels_last: bool = False,
+    labels: bool | None = None,
+    projective: bool = False,
 ) -> Tensor:
     """Samples an image at a list of points. The options before ``weight`` are `grid_pull`'s.
 
@@ -355,8 +424,12 @@ def sample(
             centres, or ``"reflect"`` about the edges; ``"wrap"``, with the end centres as one
             point; or ``"mirror-up"``, which rounds a tie up before it mirrors, as SciPy does.
         ties: whether order 0 rounds a half to ``"even"`` or ``"up"``.
-        dtype: the real type of the result. With a float, integers are numbers and not labels.
+        dtype: the real type of the result. Unless it is the input's own, integers are not labels.
+            An integer result is rounded and clamped.
         channels_last: whether the result's channels are adjacent in memory.
+        labels: as for `grid_pull`.
+        projective: whether the matrix has one more row, which gives a divisor, as in
+            `perspective_pull`.
 
     Returns:
         ``(..., [C], P)``. An integer input is a label map, unless weighted or summed.
@@ -367,7 +440,10 @@ def sample(
     """
     if point_axes < 1:
         raise ValueError(f"sample: point_axes must be 1 or more, got {point_axes}")
-    axes, source = point_axes + int(sum), codes.GRID if shape is None else codes.MATRIX
+    if projective and shape is None:
+        raise ValueError("sample: projective=True is for a matrix, and needs a shape")
+    axes = point_axes + int(sum)
+    source = codes.GRID if shape is None else codes.PROJECTIVE if projective else codes.MATRIX
     r = Request(
         "sample",
         interpolation,
@@ -385,6 +461,7 @@ def sample(
         units=units,
         dtype=dtype,
         channels_last=channels_last,
+        labels=labels,
     )
     lookup: Tensor | None = None
     if index is not None:

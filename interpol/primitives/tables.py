@@ -10,6 +10,7 @@ from interpol._core.tables import TableOperands, TableOptions
 from interpol._core.types import (
     float_coords,
     from_parts,
+    is_level,
     real_dtype,
     real_parts,
     result_dtype,
@@ -31,7 +32,7 @@ def as_maps(name: str, input: Tensor, ndim: int, exact: bool) -> Tensor:
     if input.dim() < ndim or (exact and input.dim() != ndim + 2):
         wanted = "(N, C) and" if exact else "at least"
         raise ValueError(f"{name}: input needs {wanted} {ndim} axes, got shape {list(input.shape)}")
-    if not input.is_floating_point() and input.dtype != torch.uint8:
+    if not input.is_floating_point() and not is_level(input.dtype):
         input = float_coords(input)
     return with_rank(input, ndim + 2) if input.dim() <= ndim + 2 else input.flatten(0, -ndim - 2)
 
@@ -154,7 +155,7 @@ def apply_tables(
                 part = part.expand(batch + list(part.shape[len(batch) :]))
             part = part.flatten(0, len(batch) - 1).unsqueeze(1).flatten(1, -ndim - 1)
         maps = as_maps(name, part, ndim, exact)
-        if not part.is_floating_point() and maps.dtype != torch.uint8:
+        if not part.is_floating_point() and not is_level(maps.dtype):
             maps = maps.to(real_dtype([dtype]))
         o = TableOptions(
             dtype,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from interpol._core import codes
 from interpol._core.arguments import Flag, PerAxis, check_shape, check_tensor, margin_of, per_axis
-from interpol._core.grids import apply_matrix
+from interpol._core.grids import apply_matrix, project
 from interpol._core.options import Options
 from interpol.api import add_identity_grid
 
@@ -60,7 +60,9 @@ def voxels(coords: Tensor, shape: list[int], o: Options) -> Tensor:
     """The primitive's coordinates as (..., D) float64 voxels, in the order of the axes."""
     x = coords.double()
     if o.source != codes.GRID:
-        x = apply_matrix(x, o.lattice) if o.source == codes.MATRIX else add_identity_grid(x)
+        x = apply_matrix(x, o.lattice) if o.source >= codes.MATRIX else add_identity_grid(x)
+    if o.source == codes.PROJECTIVE:
+        x = project(x)
     if o.units == codes.VOXELS:
         return x
     size = x.new_tensor(shape)

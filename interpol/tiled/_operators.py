@@ -24,11 +24,11 @@ from interpol._core.arguments import (
     Shape,
     as_float,
     check_shape,
+    fill_of,
     margin_of,
     per_axis,
 )
 from interpol._lattices import plan_of, without_edges
-from interpol.io._values import check_fill
 from interpol.tiled import _graph
 from interpol.tiled._boxes import block_shape
 from interpol.tiled._lattices import Separable, matrix_of
@@ -79,7 +79,7 @@ class Call:
         rounded = dtype.kind in "iu" and dtype.itemsize == 8 and 2**53 <= abs(fill) <= 2**64
         if rounded or (self.labels and not (dtype.kind == "f" and math.isnan(fill))):
             exact = int(self.fill) if isinstance(self.fill, numbers.Integral) else fill
-            check_fill(exact, torch.int64 if dtype.kind == "f" else torch_dtype(dtype))
+            fill_of(exact, torch.int64 if dtype.kind == "f" else torch_dtype(dtype))
         elif math.isnan(fill) and dtype.kind in "biu":
             raise ValueError(f"{self.name}: a NaN fill needs a floating dtype, got {dtype}")
         return dtype

@@ -10,11 +10,11 @@ import torch
 import zarr
 
 from interpol import io
+from interpol._core.arguments import fill_of
 from interpol.io._formats.ome_zarr import Volume
 from interpol.io._image import lifted
 from interpol.io._resampling import sigmas_of
 from interpol.io._transform import ControlGrid, voxel_options
-from interpol.io._values import check_fill
 from interpol.tiled._boxes import Region, blocks, slices
 from interpol.tiled._operators import Call
 from interpol.tiled._pieces import Piece, Settings, torch_dtype
@@ -83,7 +83,7 @@ def _resample(
     s = call.settings(fixed.ndim)
     s = dataclasses.replace(s, margin=o["margin"], physical=True, keeps_local=order > 0)
     if s.dtype.kind != "c":
-        check_fill(fill, torch_dtype(s.dtype))
+        fill_of(fill, torch_dtype(s.dtype))
     if antialias and not labels and any(sigmas := sigmas_of(square)):
         s = dataclasses.replace(s, sigmas=sigmas)
     matrix = square[:-1]

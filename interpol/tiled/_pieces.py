@@ -20,8 +20,9 @@ from torch import Tensor
 from interpol._core import codes
 from interpol._core.arguments import margin_of
 from interpol._core.arrays import to_tensor, torch_dtype
+from interpol._core.types import is_level, narrowed
 from interpol.io._resampling import blur
-from interpol.io._values import around_missing, to_type, vote_labels
+from interpol.io._values import around_missing, vote_labels
 from interpol.primitives.prefilter import spline_coeff_nd
 from interpol.tiled._boxes import Axis, Box, Region, as_box, halo_of, halves, shape_of, slices
 from interpol.tiled._reading import Array, read
@@ -73,6 +74,12 @@ class Settings:
         return blends and self.stored.kind in "fc"
 
     @property
+    def reads_levels(self) -> bool:
+        """Whether the kernels sample the source's integers as they are."""
+        direct = max(self.filters) < 2 and not self.sigmas and self.real == torch.float32
+        return direct and is_level(torch_dtype(self.stored))
+
+    @property
     def rounds_copies(self) -> bool:
         """Whether 64-bit integers are copied by way of float64."""
         wide = all(
@@ -100,7 +107,9 @@ class Settings:
 
     def converted(self, samples: Array) -> Array:
         """Real samples as the engine reads them. NumPy copies, since it asks for huge pages."""
-        dtype = samples.dtype.newbyteorder("=") if self.labels else f"f{self.real.itemsize}"
+        if self.labels or self.reads_levels:
+            return to_tensor(samples, "source", only_read=True).numpy()
+        dtype = f"f{self.real.itemsize}"
         return np.require(samples, dtype, ["C", "A", "W"])
 
     def coefficients(self, samples: Array, box: Box) -> Array:
@@ -109,14 +118,14 @@ class Settings:
         if max(self.filters) < 2:
             return samples
         fill = self.fill if self.fills(box) else 0.0
-        image, ndim = to_tensor(samples, "source"), len(self.size)
+        image, ndim = to_tensor(samples, "source", only_read=True), len(self.size)
         return spline_coeff_nd(
             image, self.filters, self.bound, ndim, fill=fill, dtype=self.real
         ).numpy()
 
     def store(self, values: Tensor, out: Array) -> None:
         if values.is_floating_point() and out.dtype.kind in "biu":
-            values = to_type(values, torch_dtype(out.dtype))
+            values = narrowed(values, torch_dtype(out.dtype))
         torch.from_numpy(out).copy_(values)
 
     def store_fill(self, out: Array) -> None:

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from interpol._core import codes
+from interpol._core.arrays import torch_dtype
+from interpol._core.types import integer_range, is_level
 from interpol.primitives.points import sample
 from interpol.tiled._boxes import Axis, Box, Region, as_box, blocks, shape_of, slices
 from interpol.tiled._pieces import Geometry, Job, Piece, Settings
@@ -91,12 +93,20 @@ class _Points(Piece):
         samples = read(coefficients, ((range(len(coefficients)),), *box))
         ready = samples.dtype == f"f{s.real.itemsize}" and samples.flags.behaved
         image = torch.from_numpy(samples if ready or not self.converts else s.converted(samples))
+        # The kernels round into an integer result themselves, if it can hold the fill.
+        dtype = torch_dtype(out.dtype)
+        low, high = integer_range(dtype)
+        rounds = is_level(dtype) and low <= s.fill <= high and s.fill % 1 == 0
+        dtype = image.dtype if s.labels else dtype if rounds else s.real
         # Where the result jumps, float32's rounding must not choose the side.
         jumps = s.labels or 0 in s.order or not (finite and math.isfinite(s.fill))
         far = max(max(-low, high) for low, high in _less(extents, origin)) > _FLOAT32_REACH
-        real = torch.float64 if jumps or far else s.real
+        # A matrix in float64 costs no time up to order 3.
+        exact = jumps or far or (self.source == codes.MATRIX and max(s.order) < 4)
+        real = torch.float64 if exact else s.real
         coords = self.coords(block, np.array(origin, float), real)
-        o: dict[str, Any] = s.options() | {"dtype": image.dtype, "point_axes": len(block)}
+        o: dict[str, Any] = s.options() | {"dtype": dtype, "labels": s.labels}
+        o["point_axes"] = len(block)
         if self.source == codes.MATRIX:
             o["shape"] = [len(span) for span in block]
         if real == torch.float32 and s.margin >= 0 and not s.labels:
@@ -104,9 +114,10 @@ class _Points(Piece):
             o["margin"] = s.margin + 0.01
             values = sample(image, coords, **o)
             if (outside := self._outside(s, block, extents)) is not None:
-                np.copyto(values.numpy(), s.fill, where=outside)
+                np.copyto(values.numpy(), s.fill, "unsafe", where=outside)
         else:
-            if max(s.order) > 1 and image.numel() <= 3 * out.size and not s.labels:
+            gridded = self.source == codes.GRID and image.is_floating_point()
+            if gridded and max(s.order) > 1 and image.numel() <= 3 * out.size:
                 image = image.to(real)  # The engine's fastest loops have one type.
             values = sample(image, coords, **o)
         s.store(values, out)

@@ -35,13 +35,17 @@ class Case:
     index: list | None = None
     layout: object = torch.clone
     wanted: tuple | None = None
+    stored: torch.dtype | None = None  # of an image of intensities
 
     def _coordinates(self, o, rows):
         ndim = len(self.order)
-        if o.source == c.MATRIX:
+        if o.source >= c.MATRIX:
             # In eighths, so that no rounding moves a point past a kink.
             matrix = torch.randint(-6, 7, (rows, ndim, len(self.points) + 1)) / 8
             matrix[..., -1] += 1
+            if o.source == c.PROJECTIVE:  # The last points lie behind the horizon.
+                divisor = torch.tensor([-0.1237] * len(self.points) + [1])
+                return torch.cat([matrix, divisor.expand(rows, 1, -1)], 1)
             return matrix if o.units == c.VOXELS else matrix / 4
         x = torch.rand(rows, *self.points, ndim, dtype=F64)
         if o.units != c.VOXELS or o.source == c.DISPLACEMENT:
@@ -62,7 +66,10 @@ class Case:
         if primitive == "vote":
             labels = torch.randint(-2, 3, self.shape) * 0x0101010101010101
             return self.layout(labels.to(self.dtype)), coords, index, o
-        image = self.layout(torch.randn(self.shape, dtype=F64).to(self.dtype))
+        image = torch.randn(self.shape, dtype=F64)
+        if self.stored:
+            image = torch.randint(torch.iinfo(self.stored).min, 128, self.shape)
+        image = self.layout(image.to(self.stored or self.dtype))
         weight = self.weight and self.layout(torch.randn(rows, *self.points).to(self.weight))
         if primitive == "gather":
             return image, coords, weight, index, o
@@ -77,6 +84,22 @@ class Case:
 ALL = "gather scatter contract"
 CASES = {
     "trilinear": Case(ALL, (2, 2, 5, 6, 7), [1] * 3, [c.ZERO] * 3, (4, 5, 9), {"margin": 0.55}),
+    "perspective": Case(
+        ALL, (2, 2, 5, 6), [1, 2], [c.DCT2, c.DFT], options={"source": c.PROJECTIVE, "margin": 1e20}
+    ),
+    "photograph": Case(
+        "gather",
+        (2, 4, 5, 6),
+        [c.KEYS] * 2,
+        [c.ZERO] * 2,
+        options={"channels_last": True, "fill": 9.0},
+        dtype=torch.uint8,
+        stored=torch.uint8,
+        layout=channels_last,
+    ),
+    "slopes-of-bytes": Case(
+        "gather contract", (1, 2, 9), [1], [c.DCT1], coords=F64, stored=torch.int8
+    ),
     "wide-half-rois": Case(
         ALL,
         (3, 64, 5, 6),

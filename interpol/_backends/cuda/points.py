@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from interpol._backends.cuda.launcher import WARP, Launcher, index_type
-from interpol._backends.cuda.sources import C_TYPES, Kernel, template
+from interpol._backends.cuda.sources import C_TYPES, Kernel, number_type, template
 from interpol._backends.cuda.sums import FixedPoint, add_in_fixed_point, fixed_point
 from interpol._backends.points import Call
 from interpol._backends.structs import MAX_DIMS, TYPES, Layout, Plan, Walk, fields
 from interpol._core import codes
 
 _BUFFERS = ("image", "coords", "weight", "offsets", "values", "grad_coords", "grad_weight")
-_WEIGHTED, _SUMMED, _FILLED, _FLAT = 1, 2, 4, 8
+_WEIGHTED, _SUMMED, _FILLED, _FLAT, _CHANNELS_LAST = 1, 2, 4, 8, 16
 _ITEM_BYTES = {code: dtype.itemsize for dtype, code in TYPES.items()}
 _WIDEST_LOAD = 16
 
@@ -86,15 +86,23 @@ def _spec(name: str, call: Call, plan: Plan, v: _Variant, width: int, lanes: int
     read = [plan.image, plan.coords, *[plan.weight] * v.weighted]
     read += [plan.values] * (name in ("scatter", "contract"))
     flat = all(layout.rows.ndim == layout.points.ndim == 1 for layout in read)
-    filled = name != "scatter" and plan.fill != 0 and any(a.bound == codes.ZERO for a in axes)
+    filled = (
+        name in ("gather", "contract")
+        and plan.fill != 0
+        and any(a.bound == codes.ZERO for a in axes)
+    )
     summed = name == "gather" and plan.reduce
+    last = name == "gather" and plan.channels > 1 and plan.values.channel == 1
+    features = _WEIGHTED * v.weighted + _SUMMED * summed + _FILLED * filled + _FLAT * flat
+    stored = C_TYPES.__getitem__ if name == "vote" else number_type
     return template(
         "Spec",
         C_TYPES[plan.real],
         index_type(call.span),
-        *(C_TYPES[layout.type] for layout in (plan.image, plan.coords)),
+        stored(plan.image.type),
+        C_TYPES[plan.coords.type],
         C_TYPES[plan.weight.type if v.weighted else plan.real],
-        C_TYPES[plan.values.type],
+        stored(plan.values.type),
         plan.ndim,
         hex(sum(axis.order << 4 * d for d, axis in enumerate(axes))),
         hex(sum(axis.bound << 4 * d for d, axis in enumerate(axes))),
@@ -102,7 +110,7 @@ def _spec(name: str, call: Call, plan: Plan, v: _Variant, width: int, lanes: int
         plan.source,
         plan.lattice.ndim,
         plan.fold,
-        _WEIGHTED * v.weighted + _SUMMED * summed + _FILLED * filled + _FLAT * flat,
+        features + _CHANNELS_LAST * last,
         width,
         lanes,
     )
@@ -129,7 +137,7 @@ def _prepare(name: str, call: Call, v: _Variant) -> _Launch:
     arguments: list[str | int] = [_spec(name, call, plan, v, width, lanes)]
     threads = plan.rows * (plan.points // plan.samples if name == "gather" else plan.points) * lanes
 
-    if name == "contract" and plan.source == codes.MATRIX and v.grad_coords:
+    if name == "contract" and plan.source >= codes.MATRIX and v.grad_coords:
         entry = "contract_matrix"
         arguments.append(v.grad_weight)
         params.parts = -(-min(threads, BUSY) // (plan.rows * WARP))

@@ -6,9 +6,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 import interpol
 from interpol._backends.compiled import UnavailableError
-from interpol._backends.structs import layout_of
+from interpol._backends.structs import TYPES, layout_of
 
 OPTIONS = ("--std=c++17",)
 
@@ -26,6 +28,12 @@ C_TYPES = (
     "int",
     "long long",
 )
+
+
+def number_type(code: int) -> str:
+    """The storage of a number, and not of a label: an integer is rounded and clamped."""
+    return C_TYPES[code] if code <= TYPES[torch.float64] else f"interpol::Level<{C_TYPES[code]}>"
+
 
 _INCLUDE = re.compile(r'#include "(.+)"')
 

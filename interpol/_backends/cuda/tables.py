@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from interpol._backends.cuda.launcher import WARP, Launcher, index_type
-from interpol._backends.cuda.sources import C_TYPES, Kernel, template
+from interpol._backends.cuda.sources import C_TYPES, Kernel, number_type, template
 from interpol._backends.cuda.sums import add_in_fixed_point, fixed_point
-from interpol._backends.structs import TYPES, Tables, TooManyAxesError, fields
+from interpol._backends.structs import Tables, TooManyAxesError, fields
 from interpol._backends.tables import LONG_SUM, axis_by_axis, sum_dtype
 from interpol._core import boxes, codes
 from interpol._core.tables import TableOperands, TableOptions, is_separable, result_shape
@@ -79,10 +79,6 @@ def by_axes(tables: Callable[..., Tensor], x: TableOperands, o: TableOptions) ->
     return laid_out(out, o.channels_last).clone()
 
 
-def _storage(code: int) -> str:
-    return "interpol::Byte" if code == TYPES[torch.uint8] else C_TYPES[code]
-
-
 def run(launcher: Launcher, p: Tables, x: TableOperands, out: Tensor) -> None:
     if p.ndim > 3:
         raise TooManyAxesError
@@ -108,8 +104,8 @@ def run(launcher: Launcher, p: Tables, x: TableOperands, out: Tensor) -> None:
         real,
         C_TYPES[p.geometry_type] if x.boxes else real,
         index_type(max(span, values.numel())),
-        _storage(p.source_type),
-        _storage(p.values_type),
+        number_type(p.source_type),
+        C_TYPES[p.values_type] if p.result == codes.PLACES else number_type(p.values_type),
         p.ndim,
         p.filter,
         hex(sum(axis.order << 4 * d for d, axis in enumerate(axes))),

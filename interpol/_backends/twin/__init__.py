@@ -102,17 +102,22 @@ class Twin:
         return s, None if _is_empty(s) else points.prepare(coords, weight, index, s, o, real)
 
     def gather(
-        self, image: Tensor, coords: Tensor, weight: Tensor | None, index: Tensor | None, o: Options
+        self,
+        image: Tensor,
+        coords: Tensor,
+        weight: Tensor | None,
+        index: Tensor | None,
+        o: Options,
+        labels: bool = False,
     ) -> Tensor:
         s, p = self._prepare(o, image, coords, weight, index)
         if p is None:
             return _fresh(image.new_zeros(s.values), o.dtype, o.channels_last, len(s.batch))
-        labels = not o.dtype.is_floating_point
         out: Tensor = self._run(points.gather, image, p, o, labels, self._budget(image))
         return _fresh(out, o.dtype, True, len(s.batch)) if o.channels_last else out
 
     def vote(self, image: Tensor, coords: Tensor, index: Tensor | None, o: Options) -> Tensor:
-        return self.gather(image, coords, None, index, o)
+        return self.gather(image, coords, None, index, o, labels=True)
 
     def scatter(
         self,

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from interpol._backends.twin import chunk
 from interpol._core import codes
-from interpol._core.options import Options, Shapes, locate_images
+from interpol._core.grids import before_projection, project
+from interpol._core.options import Options, Shapes, coords_shape, locate_images
 from interpol._core.taps import degree_of
-from interpol._core.types import widest
+from interpol._core.types import narrowed, widest
 
 
 class Rows(NamedTuple):
@@ -68,8 +69,8 @@ def prepare(
     o: Options,
     real: torch.dtype,
 ) -> Points:
-    ndim, count, volume = len(o.order), _product(s.points), _product(s.spatial)
-    tail = [ndim, len(s.points) + 1] if o.source == codes.MATRIX else [count, ndim]
+    count, volume = _product(s.points), _product(s.spatial)
+    tail = coords_shape(o, s.points if o.source >= codes.MATRIX else [count])
     if index is None:
         start = _numbered(s.images, s.batch, coords.device) * volume
     else:
@@ -113,11 +114,15 @@ def _lattice(p: Points, span: Span) -> Tensor:
     return torch.stack(columns, -1).to(p.real)
 
 
+def _mapped(p: Points, span: Span) -> Tensor:
+    """The matrix times each point's index. Not a matmul, which may run in reduced precision."""
+    matrix = p.coords.data[p.coords.which[span.row : span.row_end]].to(p.real)
+    return (matrix[:, None] * _lattice(p, span)[:, None]).sum(-1)
+
+
 def _locate(p: Points, span: Span, o: Options, nu: int, dtype: torch.dtype) -> chunk.Taps:
-    if o.source == codes.MATRIX:
-        matrix = _take(p.coords, span, 1, 0, len(o.order)).to(p.real)
-        # Not a matmul, which may run in reduced precision.
-        x = (matrix[:, None] * _lattice(p, span)[:, None]).sum(-1)
+    if o.source >= codes.MATRIX:
+        x = project(_mapped(p, span)) if o.source == codes.PROJECTIVE else _mapped(p, span)
     else:
         x = _take(p.coords, span, 1, span.point, span.point_end).to(p.real)
         if o.source == codes.DISPLACEMENT:
@@ -167,7 +172,8 @@ def gather(image: Tensor, p: Points, o: Options, labels: bool, budget: int) -> T
             samples = chunk.read(flat, taps)
             part = torch.stack([chunk.blend(samples, taps, alpha, o) for alpha in alphas])
         part = _weighted(part, p, span).unflatten(-1, [span.row_end - span.row, -1, summed])
-        part = (part.sum(-1) if o.reduce else part.squeeze(-1)).permute(2, 1, 3, 0).to(o.dtype)
+        part = (part.sum(-1) if o.reduce else part.squeeze(-1)).permute(2, 1, 3, 0)
+        part = narrowed(part, o.dtype)
         if budget == 0:
             out = part
         else:
@@ -199,10 +205,10 @@ def scatter(values: Tensor, p: Points, o: Options, sums: torch.dtype, budget: in
 def contract(
     image: Tensor, values: Tensor, p: Points, o: Options, wanted: list[bool], budget: int
 ) -> tuple[Tensor, Tensor]:
-    s, ndim, matrix = p.shapes, len(o.order), o.source == codes.MATRIX
+    s, ndim, matrix = p.shapes, len(o.order), o.source >= codes.MATRIX
     flat, rows = _end_to_end(image, s, p.real), _value_rows(values, p, o)
     count, points = _product(s.batch), _product(s.points)
-    tail = [ndim, len(s.points) + 1] if matrix else [points, ndim]
+    tail = coords_shape(o, s.points if matrix else [points])
     to_coords = flat.new_zeros([count] + tail if wanted[0] else [0])
     to_weight = flat.new_zeros([count, points] if wanted[1] else [0])
     for span in _spans(p, o, budget):
@@ -217,6 +223,8 @@ def contract(
                     slopes[i % ndim] += (cotangent[i // ndim] * slope).sum(0)
             slopes = torch.where(taps.outside, 0.0, _weighted(slopes, p, span))
             slopes = slopes.t().reshape(height, -1, ndim)
+            if o.source == codes.PROJECTIVE:
+                slopes = before_projection(slopes, _mapped(p, span))
             if matrix:
                 moments = slopes[..., None] * _lattice(p, span)[:, None]
                 to_coords[span.row : span.row_end] += moments.sum(1)

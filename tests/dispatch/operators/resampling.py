@@ -30,6 +30,16 @@ def affine_push(input, matrix, **options):
     return ref.grid_push(input, ref.affine_grid(matrix, input.shape[2:]), **options)
 
 
+def perspective_pull(input: Tensor, matrix: Tensor, interpolation: int) -> Tensor:
+    whole = torch.cat([matrix, 0.1 * matrix[:, :1] + torch.eye(3, dtype=matrix.dtype)[2:]], 1)
+    return interpol.perspective_pull(input, whole, None, interpolation, "dct2", True)
+
+
+def plain_perspective_pull(input, matrix, interpolation):
+    grid = ref.affine_grid(matrix, input.shape[2:])
+    return ref.grid_pull(input, grid / (0.1 * grid[..., :1] + 1), interpolation, "dct2", 1)
+
+
 def sample(input: Tensor, points: Tensor, weight: Tensor, interpolation: int) -> Tensor:
     index = torch.arange(input.shape[0], device=input.device).flip(0)
     return interpol.sample(
@@ -134,6 +144,7 @@ OPERATORS = [
     Operator(interpol.warp, warp, IMAGE, FIELD, interpolation=2, bound="dct2", extrapolate=1, onnx=LINEAR, similar=True),
     Operator(interpol.warp_push, warp_push, VALUES, FIELD, interpolation=2, bound="dft", extrapolate=1, onnx=LINEAR, similar=True),
     Operator(interpol.affine_pull, affine_pull, IMAGE, MATRIX, interpolation=3, bound="zero", extrapolate=1, onnx=LINEAR),
+    Operator(perspective_pull, plain_perspective_pull, IMAGE, MATRIX, interpolation=3, onnx=LINEAR),
     Operator(interpol.affine_push, affine_push, IMAGE, MATRIX, interpolation=2, bound="dct1", extrapolate=1, onnx=LINEAR, similar=True),
     Operator(sample, plain_sample, IMAGE, GRID, uniform("2", "3", "2"), interpolation=3, onnx=LINEAR),
     Operator(apply_tables, plain_apply_tables, LINE, uniform("2", "3", 2), similar=True),
