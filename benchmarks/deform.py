@@ -42,8 +42,6 @@ def deform_conv(batch: int = 2, channels: int = 128, side: int = 64) -> Iterator
     yield race(name, partial(ours, *operands), "torchvision", partial(peer, *operands), 5, 1e-4)
     calls = [with_gradients(f, operands) for f in (ours, peer)]
     yield race(name + ", all gradients", calls[0], "torchvision", calls[1], 10, same_gradients)
-    if not operands[0].is_cpu:
-        return
     image, offset, weight, bias, mask = operands
 
     def node(opset: Any, x: Any, offsets: Any, masks: Any) -> Any:
@@ -70,7 +68,8 @@ def _by_grid_sample(value: Tensor, locations: Tensor, weights: Tensor, levels: A
     return out.view(len(value), -1, out.shape[-1]).transpose(1, 2).contiguous()
 
 
-def attention(queries: int = 5000, levels: Sequence[tuple[int, int]] = LEVELS) -> Iterator[Row]:
+def attention_case(queries: int, levels: Sequence[tuple[int, int]], device: Any) -> tuple[Any, ...]:
+    """Our function, the peer's and their operands. The shapes lie on the device, as in a DETR."""
     shapes = torch.tensor(levels)
     areas = shapes.prod(1)
     starts = areas.cumsum(0) - areas
@@ -81,11 +80,16 @@ def attention(queries: int = 5000, levels: Sequence[tuple[int, int]] = LEVELS) -
     )
     weights = torch.randn(points).flatten(3).softmax(3).view(points)
     operands = torch.randn(1, int(areas.sum()), 8, 32), locations, weights
+    shapes, starts = shapes.to(device), starts.to(device)
 
     def ours(value: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
         return ops.multi_scale_deformable_attention(value, shapes, starts, locations, weights)
 
-    peer = partial(_by_grid_sample, levels=levels)
+    return ours, partial(_by_grid_sample, levels=levels), [t.to(device) for t in operands]
+
+
+def attention(queries: int = 5000) -> Iterator[Row]:
+    ours, peer, operands = attention_case(queries, LEVELS, "cpu")
     name = f"deformable attention, {queries} queries"
     yield race(name, partial(ours, *operands), "F.grid_sample", partial(peer, *operands), 6, 1e-4)
     calls = [with_gradients(f, operands) for f in (ours, peer)]

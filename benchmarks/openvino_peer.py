@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def compiled(build: Callable[..., Any], *operands: Tensor) -> Callable[[], Any]:
-    """A call of the one-node model build(opset, *parameters), in float32 on torch's thread count."""
+    """A call of the one-node model build(opset, *parameters), in float32, with torch's threads."""
     import openvino
     from openvino import opset13
 

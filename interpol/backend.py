@@ -68,7 +68,7 @@ def info() -> Info:
         except _backends.UnavailableError as error:
             unavailable[name] = str(error)
     chosen, active = _backends.chosen.get(), {}
-    for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
+    for device in ["cpu", "cuda"] if torch.cuda.device_count() else ["cpu"]:
         name = _backends.DEFAULTS.get(device, "") if chosen == "auto" else chosen
         if name not in found or (chosen == "auto" and _backends.has_fallen_back(device)):
             name = "torchscript"

@@ -1,9 +1,12 @@
+import contextlib
 import os
 
 import pytest
 import torch
 
 import interpol
+from interpol import _backends
+from tests.gpu.stand_ins import REHEARSING
 
 # Each back end, with the device that it is tested on.
 TARGETS = [
@@ -16,7 +19,11 @@ TARGETS = [
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: runs on a CUDA device")
+    config.addinivalue_line("markers", "gpu: runs on a CUDA device, or in a rehearsal on the shim")
+    config.addinivalue_line("markers", "real_gpu: cannot be rehearsed")
+    # A GPU host may have no CPU library, and the expected values then come from TorchScript.
+    if config.option.markexpr == "gpu" and "native" in interpol.backend.info().unavailable:
+        _backends.DEFAULTS["cpu"] = "torchscript"
     for name in "skip_xp_backends", "xfail_xp_backends", "uses_xp_capabilities", "thread_unsafe":
         config.addinivalue_line("markers", f"{name}: a mark of SciPy's tests, which ours run")
     # Workers share the cores. Tests of threading set their own count.
@@ -31,7 +38,10 @@ def pytest_collection_modifyitems(items):
         params = item.callspec.params if hasattr(item, "callspec") else {}
         if params.get("engine", (None, None))[1] == "cuda":
             item.add_marker(pytest.mark.gpu)
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        if (
+            item.get_closest_marker("real_gpu" if REHEARSING else "gpu")
+            and not torch.cuda.is_available()
+        ):
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
 
 
@@ -64,7 +74,9 @@ class Engine:
 
     def __call__(self, *args, **kwargs):
         moved = {key: move(value, self.device) for key, value in kwargs.items()}
-        return move(self._target(*move(args, self.device), **moved), "cpu")
+        on_gpu = (self.backend, self.device) == ("cuda", "cuda")
+        with interpol.backend.use("cuda") if on_gpu else contextlib.nullcontext():
+            return move(self._target(*move(args, self.device), **moved), "cpu")
 
     def wrap(self, target):
         return Engine(target, self.backend, self.device)
@@ -72,7 +84,8 @@ class Engine:
 
 @pytest.fixture(params=runnable_targets(), ids="-".join)
 def engine(request):
-    with interpol.backend.use(request.param[0]):
+    # "cuda" refuses the CPU tensors of the expected values, so only the engine's calls hold it.
+    with interpol.backend.use("auto" if request.param[0] == "cuda" else request.param[0]):
         yield Engine(interpol, *request.param)
 
 

@@ -12,7 +12,7 @@ LAYERS = [
     "_backends",
     "_dispatch",
     "primitives",
-    "_lattices",
+    "_antialias _lattices",
     "_warping api backend bounds resize restrict splines",
     "fields functional ndimage nested ops testing",
     "io",

@@ -109,7 +109,12 @@ class BoxAxis {
     }
   }
 
- private:
+ protected:
+  template <class Index>
+  INTERPOL_INLINE Ruler<G, Index> ruler(Index stride) const {
+    return {Index(axis_->readable), stride, 1, 0, G(axis_->low), G(axis_->high), 0, 0};
+  }
+
   INTERPOL_INLINE G along(G place) const { return place * step_ / G(axis_->per); }
   INTERPOL_INLINE G spacing() const { return step_ / G(axis_->per); }
   INTERPOL_INLINE bool drops_taps() const { return axis_->bound == kZero || axis_->bound == kCut; }
@@ -125,12 +130,9 @@ class BoxAxis {
   template <int Order, class Emit>
   INTERPOL_INLINE double sample(G x, G share, const Emit& emit) const {
     constexpr int kTaps = taps_of(Order);
-    const struct {
-      i64 size, stride;
-      G scale, low, high;
-    } ruler{axis_->readable, 1, G(1), G(axis_->low), G(axis_->high)};
     AxisTaps<G, i64, kTaps, 0> found;
-    if (locate<Order, 0>(x, ruler, axis_->bound, p_->fold, p_->round_up, 0, found) != kInside)
+    if (locate<Order, 0>(x, ruler(i64(1)), axis_->bound, p_->fold, p_->round_up, 0, found) !=
+        kInside)
       return share;
 #if defined(__CUDACC__)
     // One copy of `emit`, which holds the later axes. A variable index would leave the registers.
@@ -234,6 +236,37 @@ class BoxAxis {
   const Tables* p_;
   const TableAxis* axis_;
   G start_, step_;
+};
+
+// The outputs of kPoint along one axis, with what the interior ones need held in registers.
+template <class G, class Index, int Order>
+class PointAxis : BoxAxis<G> {
+ public:
+  INTERPOL_INLINE PointAxis() {}
+  INTERPOL_INLINE explicit PointAxis(const BoxAxis<G>& box) : BoxAxis<G>(box) {
+    const TableAxis& axis = *this->axis_;
+    ruler_ = this->ruler(Index(axis.stride)), phase_ = G(axis.phase), per_ = G(axis.per);
+    set_interior<Order>(ruler_, this->p_->fold);
+    // Beyond this, G may not hold an output's place.
+    if (axis.outputs >= 1 << 22) ruler_.inner_high = ruler_.inner_low;
+  }
+
+  // Finds the taps of output j. An output that has none gets none present.
+  template <class Taps>
+  INTERPOL_INLINE void find(Index j, Taps& found) const {
+    const Tables& p = *this->p_;
+    const G length = unfused_product(G(j) + phase_, this->step_);
+    G x = this->start_ + (per_ == 1 ? length : length / per_);
+    if (x > ruler_.inner_low && x < ruler_.inner_high)
+      return locate_interior<Order, 0>(x, ruler_, p.round_up, found);
+    x = this->start_ + this->along(G(double(j) + this->axis_->phase));
+    if (locate<Order, 0>(x, ruler_, this->axis_->bound, p.fold, p.round_up, 0, found) != kInside)
+      found.present = 0;
+  }
+
+ private:
+  Ruler<G, Index> ruler_;
+  G phase_, per_;
 };
 
 }  // namespace interpol

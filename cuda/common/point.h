@@ -21,8 +21,24 @@ struct AxisTaps {
   unsigned present;              // one bit a tap; the others must not be read
 };
 
-// Finds the taps of x, in voxels, and their weights up to derivative nu. Nu is nu if that is
-// known at compile time, else -1. A is Axis, or has its fields in narrower types.
+// Sets the weights of the place t in a polynomial piece, with every tap present. `slope` is that of
+// the coordinate. Nu is nu if that is known at compile time, else -1.
+template <int Order, int Nu, class R, class Taps>
+INTERPOL_INLINE void weigh_taps(R t, R slope, int nu, Taps& taps) {
+  R chain = 1;
+  repeat<Nu + 1>(nu + 1, [&](int k) INTERPOL_LAMBDA {
+    tap_weights<Order, R>(t, k, taps.weight[k]);
+    if (k > 0) {
+      chain *= slope;
+      repeat<taps_of(Order)>(0, [&](int j) INTERPOL_LAMBDA { taps.weight[k][j] *= chain; });
+    }
+    taps.beyond[k] = 0;
+  });
+  taps.present = (1u << taps_of(Order)) - 1;
+}
+
+// Finds the taps of x, in voxels, and their weights up to derivative nu. A is Axis, or has its
+// fields in narrower types.
 template <int Order, int Nu, class R, class A, class Index, int MaxTaps, int MaxNu>
 INTERPOL_INLINE int locate(R x, const A& axis, int bound, int fold, bool round_up, int nu,
                            AxisTaps<R, Index, MaxTaps, MaxNu>& taps) {
@@ -49,16 +65,7 @@ INTERPOL_INLINE int locate(R x, const A& axis, int bound, int fold, bool round_u
   }
   i -= degree_of(Order) / 2;
 
-  R chain = 1;
-  repeat<kUnrolled>(derivatives, [&](int k) INTERPOL_LAMBDA {
-    tap_weights<Order, R>(t, k, taps.weight[k]);
-    if (k > 0) {
-      chain *= slope * R(axis.scale);
-      repeat<kTaps>(0, [&](int j) INTERPOL_LAMBDA { taps.weight[k][j] *= chain; });
-    }
-    taps.beyond[k] = 0;
-  });
-  taps.present = (1u << kTaps) - 1;
+  weigh_taps<Order, Nu>(t, slope * R(axis.scale), nu, taps);
   if (i >= 0 && i + kTaps <= n) {
     repeat<kTaps>(0, [&](int j) INTERPOL_LAMBDA { taps.offset[j] = (i + j) * Index(axis.stride); });
     return kInside;
@@ -79,6 +86,32 @@ INTERPOL_INLINE int locate(R x, const A& axis, int bound, int fold, bool round_u
     if (++i == period && is_periodic(bound)) i = 0;
   });
   return bound == kZero && taps.present == 0 ? kPastZero : kInside;
+}
+
+// An axis in the types of a GPU's arithmetic.
+template <class R, class Index>
+struct Ruler {
+  Index size, stride;
+  R scale, shift, low, high;
+  R inner_low, inner_high;  // between these, no window, fold or bound has a say
+};
+
+template <int Order, class R, class Index>
+INTERPOL_INLINE void set_interior(Ruler<R, Index>& r, int fold) {
+  const R reach = Order > 0 ? R(degree_of(Order) - 1) / 2 : fold == kNoFold ? R(-0.5) : R(0);
+  const bool counts = r.size < (sizeof(R) == 4 ? 1 << 22 : 1 << 29);
+  r.inner_low = greater(reach, r.low);
+  r.inner_high = counts ? lesser(R(r.size - 1) - reach, r.high) : r.inner_low;
+}
+
+// `locate`, for an x between the inner limits.
+template <int Order, int Nu, class R, class Index, class Taps>
+INTERPOL_INLINE void locate_interior(R x, const Ruler<R, Index>& r, bool round_up, Taps& taps) {
+  R t;
+  const Index first = Index(split<Order, R, ScalarMath>(x, round_up, t)) - degree_of(Order) / 2;
+  weigh_taps<Order, Nu>(t, r.scale, Nu, taps);
+  repeat<taps_of(Order)>(0,
+                         [&](int j) INTERPOL_LAMBDA { taps.offset[j] = (first + j) * r.stride; });
 }
 
 // What the fill adds to one derivative of a point that is inside. order(d) is the derivative

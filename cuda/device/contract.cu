@@ -1,12 +1,14 @@
 // Points, backward: the gradients of the coordinates and weights, summed over channels as they
-// are sampled, so that no derivative is stored for every channel.
+// are sampled, so that no derivative is stored for every channel. With Image, the same pass
+// adds the image's gradient too.
 #include "sample.h"
+#include "sums.h"
 
 namespace interpol {
 
 // Writes the gradient of the point's weight, and calls use(point, slopes) with that of its
 // coordinates, by axis. The first of the point's lanes does both.
-template <class S, bool Coords, bool Weight, class Index, class Use>
+template <class S, bool Coords, bool Weight, bool Image, class Index, class Use>
 INTERPOL_INLINE void contract_point(const PointsParams& params, const Item<Index>& item,
                                     const Use& use) {
   using R = typename S::Real;
@@ -28,6 +30,17 @@ INTERPOL_INLINE void contract_point(const PointsParams& params, const Item<Index
       const auto add = [&](R& sum, const V& pack) {
         repeat<S::kWidth>(0, [&](int l) { sum += cotangent.lane[l] * pack.lane[l]; });
       };
+      if constexpr (Image) {
+        static_assert(S::kNu == 0);
+        const AtomicSum<R> sum{static_cast<R*>(params.grad_image)};
+        const Index pitch = Index(plan.image.channel);
+        if (point.inside()) {
+          spread<0>(Jet<V, kDims, 0>{{point.weight * cotangent}}, point.template taps<true>(),
+                    point.image + channel * pitch, [&](Index to, const V& share) {
+                      repeat<S::kWidth>(0, [&](int l) { sum.add(to + l * pitch, share.lane[l]); });
+                    });
+        }
+      }
       if constexpr (Weight) add(total, sample(partial));
       static_for<Coords ? kDims : 0>([&](int d) {
         if (!point.vanishes(partial + along(d))) add(slopes[d], sample(partial + along(d)));
@@ -52,14 +65,14 @@ INTERPOL_INLINE void contract_point(const PointsParams& params, const Item<Index
 }
 
 // Both gradients are contiguous.
-template <class S, bool Coords, bool Weight>
+template <class S, bool Coords, bool Weight, bool Image>
 INTERPOL_KERNEL contract(INTERPOL_BY_VALUE PointsParams params) {
   using Index = typename S::Index;
   const Plan& plan = params.plan;
   auto* out = static_cast<typename S::Coord*>(params.grad_coords);
   each_item<S>(plan, Index(plan.points), 1, [&](const Item<Index>& item) {
     const Index first = (item.row * Index(plan.points) + item.point) * S::kDims;
-    contract_point<S, Coords, Weight>(params, item, [&](const auto&, const auto& slopes) {
+    contract_point<S, Coords, Weight, Image>(params, item, [&](const auto&, const auto& slopes) {
       static_for<S::kDims>(
           [&](int d) { put(out[first + Index(plan.axis[d].component)], slopes[d]); });
     });
@@ -67,7 +80,7 @@ INTERPOL_KERNEL contract(INTERPOL_BY_VALUE PointsParams params) {
 }
 
 // A warp sums one part of a row, in a fixed order, into sums (rows, parts, *the matrix's shape).
-template <class S, bool Weight>
+template <class S, bool Weight, bool Image>
 INTERPOL_KERNEL contract_matrix(INTERPOL_BY_VALUE PointsParams params) {
   using R = typename S::Real;
   using Index = typename S::Index;
@@ -82,20 +95,21 @@ INTERPOL_KERNEL contract_matrix(INTERPOL_BY_VALUE PointsParams params) {
     R moments[kRows][kColumns] = {};
     INTERPOL_ROLLED
     for (; item.point < Index(plan.points); item.point += params.parts * kAbreast) {
-      contract_point<S, true, Weight>(params, item, [&](const auto& point, const auto& slopes) {
-        // The gradients of the homogeneous coordinates.
-        R terms[kDims + 1] = {};
-        static_for<kDims>([&](int d) {
-          terms[d] = slopes[d];
-          if constexpr (kRows > kDims) {
-            terms[d] /= greater(point.divisor, R(kHorizon));
-            terms[kDims] -= terms[d] * point.x[d];
-          }
-        });
-        static_for<kRows>([&](int d) {
-          static_for<kColumns>([&](int q) { moments[d][q] += terms[d] * point.position[q]; });
-        });
-      });
+      contract_point<S, true, Weight, Image>(
+          params, item, [&](const auto& point, const auto& slopes) {
+            // The gradients of the homogeneous coordinates.
+            R terms[kDims + 1] = {};
+            static_for<kDims>([&](int d) {
+              terms[d] = slopes[d];
+              if constexpr (kRows > kDims) {
+                terms[d] /= greater(point.divisor, R(kHorizon));
+                terms[kDims] -= terms[d] * point.x[d];
+              }
+            });
+            static_for<kRows>([&](int d) {
+              static_for<kColumns>([&](int q) { moments[d][q] += terms[d] * point.position[q]; });
+            });
+          });
     }
     double* sums = static_cast<double*>(params.sums) + i64(warp) * kRows * kColumns;
     static_for<kRows>([&](int d) {

@@ -19,7 +19,7 @@ INTERPOL_KERNEL gather(INTERPOL_BY_VALUE PointsParams params) {
     INTERPOL_ROLLED
     for (Index k = 0; k < samples; ++k) {
       const Located<S, S::kNu> point(params, item.row, item.point * samples + k);
-      each_channel(plan, item, [&](Index channel) {
+      const auto write = [&](Index channel) {
         const Sample<S, S::kNu> sample(params, point, channel);
         const Index channels = Index(plan.channels), plane = item.row * channels + channel;
         each_component<S, S::kNu>(plan, [&](int component, Partial partial) {
@@ -33,7 +33,13 @@ INTERPOL_KERNEL gather(INTERPOL_BY_VALUE PointsParams params) {
             put(out, k == 0 ? pack.lane[l] : R(widen(out)) + pack.lane[l]);
           });
         });
-      });
+      };
+      // Two copies, so that the interior's is compiled with no test in it.
+      if (point.interior) {
+        each_channel(plan, item, write);
+      } else {
+        each_channel(plan, item, write);
+      }
     }
   });
 }

@@ -37,6 +37,7 @@ struct Located {
 
   AxisTaps<R, Index, kTaps, kKept> axes[kDims];
   int verdict;
+  bool interior;                   // whether every tap lies in the image as it is
   Index image;                     // where the row's image starts
   Real weight;                     // of the whole point
   Real position[S::kLattice + 1];  // along each point axis, and then 1
@@ -44,8 +45,7 @@ struct Located {
 
   INTERPOL_INLINE Located(const PointsParams& params, Index row, Index point) {
     const Plan& plan = params.plan;
-    image = params.offsets ? Index(read(params.offsets + row)) : walk_to<S>(plan.image.rows, row);
-    verdict = image < 0 ? kNaN : kInside;
+    image = S::has(kIndexed) ? Index(read(params.offsets + row)) : walk_to<S>(plan.image.rows, row);
     weight = 1;
     if constexpr (S::has(kWeighted)) {
       const auto* weights = static_cast<const typename S::Weight*>(params.weight);
@@ -53,23 +53,39 @@ struct Located {
     }
     // Every load is issued before the first branch on a coordinate.
     read_coordinates(params, row, point);
-    static_for<kDims>([&](auto axis) {
-      constexpr int d = decltype(axis)::value, nu = High < S::degree(d) ? High : S::degree(d);
-      if (plan.normalised) x[d] = to_voxels<Real>(x[d], ruler<Real>(params, d));
-      verdict = greater(verdict, locate<S::order(d), nu>(R(x[d]), ruler<R>(params, d), S::bound(d),
-                                                         S::kFold, plan.round_up, nu, axes[d]));
-    });
-  }
+    Ruler<R, Index> rulers[kDims];
+    static_for<kDims>([&](auto d) { rulers[d] = ruler<decltype(d)::value>(params); });
+    if constexpr (S::has(kPyramid)) enter_level(params, point, rulers);
+    if constexpr (S::has(kNormalised))
+      static_for<kDims>([&](int d) { x[d] = to_voxels<Real>(x[d], rulers[d]); });
 
-  INTERPOL_INLINE bool inside() const { return verdict == kInside; }
-
-  INTERPOL_INLINE bool has_every_tap() const {
-    bool every = true;
+    const bool lost = S::has(kIndexed | kPyramid) && image < 0;
+    interior = !lost;
     static_for<kDims>([&](int d) {
-      if (S::drops_taps(d)) every &= axes[d].present == (2u << S::degree(d)) - 1;
+      interior &= R(x[d]) > rulers[d].inner_low && R(x[d]) < rulers[d].inner_high;
     });
-    return every;
+    verdict = lost ? kNaN : kInside;
+    const auto each_axis = [&](const auto& f) {
+      static_for<kDims>([&](auto axis) {
+        constexpr int d = decltype(axis)::value;
+        f(axis, Int<S::order(d)>{}, Int<(High < S::degree(d) ? High : S::degree(d))>{});
+      });
+    };
+    if (interior) {
+      each_axis([&](int d, auto order, auto nu) {
+        locate_interior<decltype(order)::value, decltype(nu)::value>(R(x[d]), rulers[d],
+                                                                     plan.round_up, axes[d]);
+      });
+    } else {
+      each_axis([&](int d, auto order, auto nu) {
+        verdict = greater(verdict, locate<decltype(order)::value, decltype(nu)::value>(
+                                       R(x[d]), rulers[d], plan.axis[d].bound, S::kFold,
+                                       plan.round_up, nu, axes[d]));
+      });
+    }
   }
+
+  INTERPOL_INLINE bool inside() const { return interior || verdict == kInside; }
 
   static INTERPOL_INLINE bool vanishes(Partial partial) {
     bool zero = false;
@@ -90,7 +106,7 @@ struct Located {
     INTERPOL_INLINE void each(Int<D>, const F& f) const {
       constexpr int count = S::degree(D) + 1;
       const auto visit = [&](int t) {
-        if (!Checked || !S::drops_taps(D) || point.axes[D].present >> t & 1) f(t);
+        if (!Checked || point.axes[D].present >> t & 1) f(t);
       };
       if constexpr (unrolled(D)) {
         repeat<count>(0, visit);
@@ -125,24 +141,38 @@ struct Located {
   }
 
  private:
-  template <class T>
-  struct Ruler {
-    Index size, stride;
-    T scale, shift, low, high;
-  };
-
-  template <class T>
-  static INTERPOL_INLINE Ruler<T> ruler(const PointsParams& params, int d) {
-    const Axis& axis = params.plan.axis[d];
-    const auto with = [&](const auto& from) {
-      return Ruler<T>{Index(axis.size), Index(axis.stride), from.scale,
-                      from.shift,       from.low,           from.high};
-    };
-    if constexpr (sizeof(T) == 4) {
-      return with(params.narrow[d]);
+  template <int d>
+  static INTERPOL_INLINE Ruler<R, Index> ruler(const PointsParams& params) {
+    const Axis& a = params.plan.axis[d];
+    const Index size = Index(a.size), stride = Index(a.stride);
+    if constexpr (sizeof(R) == 4) {
+      const NarrowAxis& n = params.narrow[d];
+      return {size, stride, n.scale, n.shift, n.low, n.high, n.inner_low, n.inner_high};
     } else {
-      return with(axis);
+      Ruler<R, Index> r{size, stride, a.scale, a.shift, a.low, a.high, 0, 0};
+      set_interior<S::order(d)>(r, S::kFold);
+      return r;
     }
+  }
+
+  // Fits the rulers, which are for axes of 1, to the point's level. One that does not fit is NaN.
+  INTERPOL_INLINE void enter_level(const PointsParams& params, Index point,
+                                   Ruler<R, Index> (&r)[kDims]) {
+    const i64* level = params.offsets + point / params.run % params.levels * (kDims + 1);
+    const i64 start = read(level + kDims), stride = params.plan.axis[0].stride;
+    i64 room = start < 0 ? 0 : params.positions - start, area = 1;
+    static_for<kDims>([&](auto back) {
+      constexpr int d = kDims - 1 - decltype(back)::value;
+      const i64 given = read(level + d);
+      const bool fits = given > 0 && given <= room && u64(area) * u64(given) <= u64(room);
+      const i64 n = fits ? given : 1;
+      r[d].size = Index(n), r[d].stride = Index(area * stride);
+      r[d].scale += R(n - 1) * params.scale_growth, r[d].shift += R(n - 1) * params.shift_growth;
+      r[d].high += R(n - 1);
+      set_interior<S::order(d)>(r[d], S::kFold);
+      area *= n, room = fits ? room : 0;
+    });
+    image = room > 0 ? image + Index(start * stride) : -1;
   }
 
   INTERPOL_INLINE void read_coordinates(const PointsParams& params, Index row, Index point) {

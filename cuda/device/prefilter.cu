@@ -1,4 +1,4 @@
-// The prefilter along one axis, a thread to a line. The target may be the source.
+// The prefilter along one axis, a thread to a line or to a segment of one.
 #include "../common/filter.h"
 #include "kernel.h"
 
@@ -6,16 +6,81 @@ namespace interpol {
 
 struct FilterParams {
   Filter filter;
-  const void* table;
+  const void* table;  // null for the one in `own_table`
   const void* source;
-  void* target;
+  void* target;  // It may be the source, except for filter_segments.
+  int segment;
+  double own_table[384];  // holds the type of the arithmetic
 };
+
+template <class R>
+INTERPOL_INLINE const R* table_of(const FilterParams& params) {
+  return static_cast<const R*>(params.table ? params.table : params.own_table);
+}
+
+// Samples loaded together. The compiler will not move a load above a store that may alias it.
+constexpr int kAhead = 16;
+
+// Calls use(i, load(i)) for i from 0 to count - 1, in order.
+template <class R, class Index, class Load, class Use>
+INTERPOL_INLINE void stream(Index count, const Load& load, const Use& use) {
+  INTERPOL_ROLLED
+  for (Index i = 0; i < count; i += kAhead) {
+    R samples[kAhead];
+    repeat<kAhead>(0, [&](int j) { samples[j] = i + j < count ? load(i + j) : R(0); });
+    repeat<kAhead>(0, [&](int j) {
+      if (i + j < count) use(i + j, samples[j]);
+    });
+  }
+}
+
+// Few long lines are cut into segments. A recursion forgets its start within the horizon, so each
+// thread begins that far before its segment, and ends that far after it. filter_ends must follow.
+template <class R, class Index, int Poles>
+INTERPOL_KERNEL filter_segments(INTERPOL_BY_VALUE FilterParams params) {
+  const Filter& filter = params.filter;
+  const Index n = Index(filter.size), inner = Index(filter.inner), horizon = Index(filter.rows / 2);
+  const Index segments = (n - 1) / params.segment + 1;
+  grid_stride(Index(filter.outer) * segments * inner, [&](Index item) {
+    const Index start = item / (segments * inner) * n * inner + item % inner;
+    const Index first = item / inner % segments * params.segment;
+    const Index end = lesser(first + params.segment, n), lead = greater(first - horizon, Index(0));
+    const R* source = static_cast<const R*>(params.source) + start;
+    R* target = static_cast<R*>(params.target) + start;
+    Recursion<Poles, R> forward, backward, impulse;
+    forward.start(filter, true), backward.start(filter, false), impulse.start(filter, false);
+    // Beyond the segment, the forward results are not stored. They add up to the state in which
+    // the backward recursion arrives, each weighted by that recursion's response to an impulse.
+    stream<R>(
+        lesser(end + horizon, n) - lead, [&](Index i) { return source[(lead + i) * inner]; },
+        [&](Index i, R sample) {
+          const R result = forward.step(sample);
+          if (lead + i >= end) {
+            impulse.step(R(lead + i == end));
+            repeat<Poles>(0, [&](int j) { backward.past[j] += impulse.past[j] * result; });
+          } else if (lead + i >= first) {
+            target[(lead + i) * inner] = result;
+          }
+        });
+    const auto at = [&](Index i) -> R& { return target[(end - 1 - i) * inner]; };
+    stream<R>(end - first, at, [&](Index i, R sample) { at(i) = backward.step(sample); });
+  });
+}
+
+template <class R, class Index, int Poles>
+INTERPOL_KERNEL filter_ends(INTERPOL_BY_VALUE FilterParams params) {
+  const Filter& filter = params.filter;
+  const Index n = Index(filter.size), inner = Index(filter.inner);
+  grid_stride(Index(filter.outer) * inner, [&](Index line) {
+    R* target = static_cast<R*>(params.target) + (line / inner * n * inner + line % inner);
+    mend_ends<Poles, R, R>(filter, table_of<R>(params),
+                           [&](i64 i) -> R& { return target[Index(i) * inner]; });
+  });
+}
 
 // Lines lie side by side, so a warp's samples are adjacent as they are.
 template <class R, class Index, int Poles>
 INTERPOL_KERNEL filter_columns(INTERPOL_BY_VALUE FilterParams params) {
-  // Samples loaded together. The compiler will not move a load above a store that may alias it.
-  constexpr int kAhead = 16;
   const Filter& filter = params.filter;
   const Index n = Index(filter.size), inner = Index(filter.inner);
   grid_stride(Index(filter.outer) * inner, [&](Index line) {
@@ -25,18 +90,13 @@ INTERPOL_KERNEL filter_columns(INTERPOL_BY_VALUE FilterParams params) {
       const auto at = [&](Index i) { return (forward ? i : n - 1 - i) * inner; };
       Recursion<Poles, R> recursion;
       recursion.start(filter, forward);
-      INTERPOL_ROLLED
-      for (Index i = 0; i < n; i += kAhead) {
-        R samples[kAhead];
-        repeat<kAhead>(0, [&](int j) { samples[j] = i + j < n ? from[at(i + j)] : R(0); });
-        repeat<kAhead>(0, [&](int j) {
-          if (i + j < n) target[at(i + j)] = recursion.step(samples[j]);
-        });
-      }
+      stream<R>(
+          n, [&](Index i) { return from[at(i)]; },
+          [&](Index i, R sample) { target[at(i)] = recursion.step(sample); });
     };
     sweep(static_cast<const R*>(params.source) + start, true);
     sweep(target, false);
-    mend_ends<Poles, R, R>(filter, static_cast<const R*>(params.table),
+    mend_ends<Poles, R, R>(filter, table_of<R>(params),
                            [&](i64 i) -> R& { return target[Index(i) * inner]; });
   });
 }
@@ -110,8 +170,7 @@ INTERPOL_KERNEL filter_rows(INTERPOL_BY_VALUE FilterParams params) {
       }
       at.source = at.target;
     }
-    mend_ends<Poles, R, R>(filter, static_cast<const R*>(params.table),
-                           [&](i64 i) -> R& { return at(Index(i)); });
+    mend_ends<Poles, R, R>(filter, table_of<R>(params), [&](i64 i) -> R& { return at(Index(i)); });
     at.move_to(-1);
   }
 }

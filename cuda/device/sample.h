@@ -58,13 +58,16 @@ class Sample {
   INTERPOL_INLINE Sample(const PointsParams& params, const Located<S, High>& point, Index channel)
       : params_(params), point_(point), channel_(channel) {
     if constexpr (kJet) {
-      if (point.inside()) jet_ = point.has_every_tap() ? sum<false, High>(0) : sum<true, High>(0);
+      if (point.interior) {
+        jet_ = sum<false, High>(0);
+      } else if (point.inside()) {
+        jet_ = sum<true, High>(0);
+      }
     }
   }
 
   INTERPOL_INLINE V operator()(Partial partial) const {
-    if (!point_.inside())
-      return V::all(value_without_taps(point_.verdict, R(params_.plan.fill), partial != 0));
+    if (!point_.inside()) return V::all(value_without_taps(point_.verdict, fill(), partial != 0));
     V value{};
     if (point_.vanishes(partial)) return value;
     if constexpr (kJet) {
@@ -73,7 +76,7 @@ class Sample {
       value = sum<true, 0>(partial).slot[0];
     }
     if constexpr (S::has(kFilled)) {
-      value += V::all(fill_share<S::kDims>(R(params_.plan.fill), S::kDims, point_.axes,
+      value += V::all(fill_share<S::kDims>(fill(), S::kDims, point_.axes,
                                            [&](int d) { return order_in(partial, d); }));
     }
     return value;
@@ -81,6 +84,8 @@ class Sample {
 
  private:
   static constexpr bool kJet = uses_jet(S::kDims, High);
+
+  INTERPOL_INLINE R fill() const { return sizeof(R) == 4 ? R(params_.fill) : R(params_.plan.fill); }
 
   template <bool Checked, int Nu>
   INTERPOL_INLINE Jet<V, S::kDims, Nu> sum(Partial base) const {

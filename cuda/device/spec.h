@@ -11,6 +11,7 @@ namespace interpol {
 // Converting a double for each point is slow on most GPUs, so float kernels get these ready.
 struct NarrowAxis {
   float scale, shift, low, high;
+  float inner_low, inner_high;  // between these, no window, fold or bound has a say
 };
 
 struct PointsParams {
@@ -19,14 +20,21 @@ struct PointsParams {
   void* image;
   const void* coords;
   const void* weight;
-  const i64* offsets;  // each row's image, -1 for none; null to follow plan.image.rows
+  // Each row's image, -1 for none; null to follow plan.image.rows. Under kPyramid, its table.
+  const i64* offsets;
   void* values;
   void* grad_coords;
   void* grad_weight;
+  void* grad_image;  // laid out as the image is
   void* sums;     // the fixed-point sums of a scatter, or the partial sums of a matrix's gradient
   int parts;      // into which a point's channels are split, or in contract a row's points
   int bits;       // of a fixed-point term
   int measuring;  // the first pass of a fixed-point scatter
+  // Under kPyramid: the levels, the points of each in a run, and the samples of them all.
+  int levels, run;
+  i64 positions;
+  float scale_growth, shift_growth;  // with each further sample of an axis
+  float fill;
 };
 
 enum Feature : int {
@@ -35,13 +43,17 @@ enum Feature : int {
   kFilled = 4,         // some tap may read a fill that is not 0
   kFlat = 8,           // every Walk in use has one dimension
   kChannelsLast = 16,  // of a gather's values
+  kPyramid = 32,
+  kIndexed = 64,
+  kNormalised = 128,
 };
 
-// Orders and Bounds have a hexadecimal digit an axis, the first axis lowest. A thread loads Width
-// channels at once, and Lanes adjacent threads take adjacent channels of one point.
+// Orders has a hexadecimal digit an axis, the first axis lowest. A thread loads Width channels at
+// once, and Lanes adjacent threads take adjacent channels of one point. The bounds matter only at
+// an edge, so they are read at run time, and one kernel serves them all.
 template <class RealT, class IndexT, class ImageT, class CoordT, class WeightT, class ValueT,
-          int Dims, unsigned Orders, unsigned Bounds, int Nu, int Origin, int Lattice, int Folding,
-          int Features, int Width, int Lanes>
+          int Dims, unsigned Orders, int Nu, int Origin, int Lattice, int Folding, int Features,
+          int Width, int Lanes>
 struct Spec {
   using Real = RealT;
   using Index = IndexT;
@@ -54,9 +66,7 @@ struct Spec {
 
   static constexpr bool has(int feature) { return Features & feature; }
   static constexpr int order(int d) { return Orders >> 4 * d & 15; }
-  static constexpr int bound(int d) { return Bounds >> 4 * d & 15; }
   static constexpr int degree(int d) { return degree_of(order(d)); }
-  static constexpr bool drops_taps(int d) { return bound(d) == kZero || bound(d) == kDst1; }
 
   static constexpr int max_degree() {
     int most = 0;

@@ -18,6 +18,7 @@ struct TablesParams {
   void* sums;  // of an adjoint in fixed point
   double shared_start[3], shared_step[3];
   int bits, measuring;
+  int lines, planes;  // that a thread of tables_resize takes
 };
 
 // Sum is Real, or double for long sums. Orders has a hexadecimal digit an axis, the first lowest.
@@ -33,6 +34,18 @@ struct TableSpec {
   static constexpr int kDims = Dims, kFilter = FilterCode, kWidth = Width;
   static constexpr int order(int d) { return Orders >> 4 * d & 15; }
 };
+
+// The box of one table along axis d.
+template <class G>
+INTERPOL_INLINE BoxAxis<G> box_of(const TablesParams& params, i64 table, int d) {
+  const Tables& p = params.plan;
+  const auto number = [&](const void* from, const i64* stride, const double* shared) {
+    return from ? read(static_cast<const G*>(from) + table * stride[0] + d * stride[1])
+                : G(shared[d]);
+  };
+  return BoxAxis<G>(p, p.axis[d], number(params.start, p.start_stride, params.shared_start),
+                    number(params.step, p.step_stride, params.shared_step));
+}
 
 // One output of one row, from channel `channel` on.
 template <class S>
@@ -55,12 +68,7 @@ struct Output {
       j[d] = rest - before * outputs, rest = before;
       value += j[d] * Index(p.axis[d].values_stride);
       if constexpr (S::kFilter != kGiven) {
-        const auto number = [&](const void* from, const i64* stride, const double* shared) {
-          return from ? read(static_cast<const G*>(from) + table * stride[0] + d * stride[1])
-                      : G(shared[d]);
-        };
-        box[d] = BoxAxis<G>(p, p.axis[d], number(params.start, p.start_stride, params.shared_start),
-                            number(params.step, p.step_stride, params.shared_step));
+        box[d] = box_of<G>(params, table, d);
         const bool too_long = S::kFilter != kPoint && box[d].most_taps() > tap_limit(p.axis[d]);
         if (image >= 0 && (box[d].is_nan() || too_long)) image = kNanRow;
       }
@@ -168,6 +176,67 @@ INTERPOL_KERNEL tables_sum(INTERPOL_BY_VALUE TablesParams params) {
     repeat<S::kWidth>(0, [&](int l) {
       if (l < o.channels) put(out[o.lane(l, p.values_channel_stride)], sum.lane[l]);
     });
+  });
+}
+
+// One box of kPoint on whole planes, which lie equally far apart. A thread keeps to one column, so
+// its taps along the last axis serve several lines, and each line's taps serve several planes.
+template <class S>
+INTERPOL_KERNEL tables_resize(INTERPOL_BY_VALUE TablesParams params) {
+  using R = typename S::Real;
+  using G = typename S::Geometry;
+  using Index = typename S::Index;
+  constexpr int D = S::kDims, N = taps_of(S::order(0)),
+                kTaps = D == 1   ? N
+                        : D == 2 ? N * N
+                                 : N * N * N;
+  const Tables& p = params.plan;
+  const Index width = Index(p.axis[D - 1].outputs), bins = Index(p.bins), lines = bins / width;
+  const Index planes = Index(p.rows * p.channels), runs = (lines - 1) / params.lines + 1;
+  const Index pitch = Index(p.channels > 1 ? p.channel_stride : p.image_stride);
+  using Points = PointAxis<G, Index, S::order(0)>;
+  Points points[D];
+  bool is_nan = false;
+  static_for<D>([&](int d) {
+    const BoxAxis<G> box = box_of<G>(params, 0, d);
+    points[d] = Points(box), is_nan |= box.is_nan();
+  });
+
+  grid_stride(width * runs * ((planes - 1) / params.planes + 1), [&](Index i) {
+    const Index run = i / width, column = i - run * width, part = run / runs;
+    const Index first_line = (run - part * runs) * params.lines, first = part * params.planes;
+    const Index count = lesser(Index(params.planes), planes - first);
+    AxisTaps<G, Index, N, 0> axes[D] = {};
+    points[D - 1].find(column, axes[D - 1]);
+    INTERPOL_ROLLED
+    for (Index line = first_line; line < lesser(first_line + params.lines, lines); ++line) {
+      const Index above = D > 2 ? line / Index(p.axis[D > 2].outputs) : 0;
+      const Index j[2] = {D > 2 ? above : line, line - above * Index(p.axis[D > 2].outputs)};
+      static_for<D - 1>([&](int d) { points[d].find(j[d], axes[d]); });
+      Index offset[kTaps];
+      R weight[kTaps];
+      bool present[kTaps];
+      static_for<kTaps>([&](int t) {
+        offset[t] = 0, weight[t] = 1, present[t] = true;
+        int rest = t;
+        static_for<D>([&](int back) {
+          const auto& axis = axes[D - 1 - back];
+          offset[t] += axis.offset[rest % N], weight[t] *= R(axis.weight[0][rest % N]);
+          present[t] &= axis.present >> rest % N & 1, rest /= N;
+        });
+      });
+      const auto* from = static_cast<const typename S::Source*>(params.source) + first * pitch;
+      auto* to =
+          static_cast<typename S::Value*>(params.values) + (first * bins + line * width + column);
+      INTERPOL_ROLLED
+      for (Index k = 0; k < count; ++k, from += pitch, to += bins) {
+        R sum = is_nan ? not_a_number<R>() : R(0);
+        static_for<kTaps>([&](int t) {
+          if (present[t]) sum += weight[t] * R(widen(read(from + offset[t])));
+        });
+        put(*to, sum);
+      }
+    }
   });
 }
 

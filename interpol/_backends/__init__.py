@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from interpol._backends import cuda, native, twin
-from interpol._backends.compiled import Launch, UnavailableError
+from interpol._backends.compiled import KernelError, Launch, UnavailableError
 from interpol._backends.structs import TooManyAxesError
 
 _CPU = torch.device("cpu")
@@ -27,6 +27,7 @@ DEFAULTS = {"cpu": "native", "cuda": "cuda"}
 
 chosen = contextvars.ContextVar("interpol.backend", default="auto")
 _resolved: dict[tuple[str, torch.device], Any] = {}
+_reported: set[str] = set()
 
 
 @contextlib.contextmanager
@@ -49,12 +50,15 @@ def load(name: str, device: torch.device) -> Any:
 
 
 def _fall_back(device: torch.device, cause: UnavailableError) -> Any:
-    _resolved["auto", device] = twin.BACKEND
-    warnings.warn(
-        f"interpol runs {device} tensors on its slow TorchScript back end: {cause}",
-        RuntimeWarning,
-        stacklevel=2,
-    )
+    """Warns once for each cause. A kernel that cannot run takes no other with it."""
+    alone = isinstance(cause, KernelError)
+    if not alone:
+        _resolved["auto", device] = twin.BACKEND
+    if not alone or str(cause) not in _reported:
+        _reported.add(str(cause))
+        what = f"one kind of call on {device}" if alone else f"{device} tensors"
+        message = f"interpol runs {what} on its slow TorchScript back end: {cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return twin.BACKEND
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interpol._backends import overlap, tables
+from interpol._backends import derived, overlap, tables
 from interpol._backends.points import Call, plan_call
 from interpol._backends.structs import TYPES, Filter, Overlap, Tables
 from interpol._core import codes, filters
@@ -24,10 +24,6 @@ Launch = Callable[..., Tensor]
 def _readable(coords: Tensor, call: Call, o: Options) -> Tensor:
     """The kernels read a dense matrix of the arithmetic's type."""
     return coords.to(call.real).contiguous() if o.source >= codes.MATRIX else coords
-
-
-def _offsets(index: Tensor | None, call: Call, strides: Any) -> Tensor | None:
-    return None if index is None else locate_images(index, call.shapes, list(strides))
 
 
 def _flat_derivatives(values: Tensor, nu: int) -> Tensor:
@@ -73,6 +69,13 @@ class Compiled(abc.ABC):
     def suppress(self, *operands: Any) -> Tensor:
         return overlap.suppress(self.run_suppress, *operands)
 
+    def offsets(self, index: Tensor | None, call: Call, strides: Any) -> Tensor | None:
+        """What the kernels take for the index."""
+        return None if index is None else locate_images(index, call.shapes, list(strides))
+
+    def gradients(self, *args: Any) -> tuple[Tensor, ...]:
+        return derived.gradients(self, *args)
+
     def prepare(self, target: Tensor) -> None:  # noqa: B027
         """Readies a fresh, contiguous tensor that torch is about to fill."""
 
@@ -103,7 +106,7 @@ class Compiled(abc.ABC):
             if clears:
                 out.zero_()
             if call.plan is not None:
-                offsets = _offsets(index, call, strides)
+                offsets = self.offsets(index, call, strides)
                 run(kernel, call, image, _readable(coords, call, o), weight, offsets, out)
             return laid_out(narrowed(out, o.dtype), o.channels_last, rank) if copies else out
 
@@ -138,7 +141,10 @@ class Compiled(abc.ABC):
             if call.plan is None or 0 in size:
                 return values.new_zeros(size, dtype=o.dtype)
             out = values.new_empty(size, dtype=call.real)
-            offsets, values = _offsets(index, call, out.stride()), _flat_derivatives(values, o.nu)
+            offsets, values = (
+                self.offsets(index, call, out.stride()),
+                _flat_derivatives(values, o.nu),
+            )
             self.run("scatter", call, out, _readable(coords, call, o), weight, offsets, values)
             return out if o.dtype == call.real else out.to(o.dtype)
 
@@ -162,20 +168,21 @@ class Compiled(abc.ABC):
         index: Tensor | None,
         wanted: list[bool],
         o: Options,
+        *to_image: Tensor,
     ) -> tuple[Tensor, Tensor]:
         values = _flat_derivatives(values, o.nu)
         call = plan_call(o, image, coords, weight, index, values)
-        given, coords = coords.dtype, _readable(coords, call, o)
+        given, shares = coords.dtype, coords if weight is None else weight
+        coords = _readable(coords, call, o)
         shapes = gradient_shapes(o, call.shapes, wanted)
-        like = coords, coords if weight is None else weight
-        outs = [t.new_empty(shape) for t, shape in zip(like, shapes, strict=True)]
+        outs = [coords.new_empty(shapes[0]), shares.new_empty(shapes[1])]
         if call.plan is None or not any(wanted):
             outs = [out.zero_() for out in outs]
         else:
-            offsets = _offsets(index, call, image.stride())
+            offsets = self.offsets(index, call, image.stride())
             targets = (out if want else None for out, want in zip(outs, wanted, strict=True))
-            self.run("contract", call, image, coords, weight, offsets, values, *targets)
-        return outs[0].to(given), outs[1].to(given if weight is None else weight.dtype)
+            self.run("contract", call, image, coords, weight, offsets, values, *targets, *to_image)
+        return outs[0] if given == coords.dtype else outs[0].to(given), outs[1]
 
     def prefilter(self, source: Tensor, o: FilterOptions) -> Tensor:
         axes = filters.filtered_axes(o, list(source.shape))
@@ -192,3 +199,7 @@ class Compiled(abc.ABC):
 
 class UnavailableError(RuntimeError):
     """A back end cannot run here. The message says why, and how to mend it."""
+
+
+class KernelError(UnavailableError):
+    """One kernel cannot run. The back end's others still can."""

@@ -5,13 +5,14 @@ import ctypes
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import interpol
-from interpol._backends import tables
-from interpol._backends.compiled import Compiled, UnavailableError
+from interpol._backends import derived, tables
+from interpol._backends.compiled import Compiled, Launch, UnavailableError
 from interpol._backends.points import Call
 from interpol._backends.structs import MAX_DIMS, Filter, Overlap, Plan, Tables, fields, layout_of
 from interpol._core import codes
@@ -116,6 +117,22 @@ class Native(Compiled):
 
     def run(self, kernel: str, call: Call, *buffers: Tensor | None) -> None:
         self._kernels[kernel](call.address, *[t if t is None else t.data_ptr() for t in buffers])
+
+    # The loops take one shape of image, so a pyramid goes level by level.
+    def plan_gather(self, *args: Any) -> Launch:
+        if args[-1].pyramid:
+            return lambda *tensors: derived.gather_by_levels(self, *tensors, args[-1])
+        return super().plan_gather(*args)
+
+    def scatter(self, *args: Any) -> Tensor:
+        return (
+            derived.scatter_by_levels(self, *args) if args[-1].pyramid else super().scatter(*args)
+        )
+
+    def contract(self, *args: Any) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        if args[-1].pyramid:
+            return derived.contract_by_levels(self, *args)
+        return super().contract(*args)
 
     def prepare(self, target: Tensor) -> None:
         self._kernels["prepare"](target.data_ptr(), target.nbytes)

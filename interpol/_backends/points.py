@@ -27,7 +27,10 @@ from interpol._core.types import dense_strides
 class Call:
     """A planned call. It holds no tensor, so calls of the same layout share it."""
 
-    def __init__(self, shapes: Shapes, real: torch.dtype, plan: Plan | None, span: int) -> None:
+    def __init__(
+        self, o: Options, shapes: Shapes, real: torch.dtype, plan: Plan | None, span: int
+    ) -> None:
+        self.options = o
         self.shapes = shapes
         self.real = real
         self.plan = plan  # None if there is nothing to sample
@@ -61,8 +64,15 @@ def _rows(meta: _Meta, batch: list[int]) -> Walk:
 def _axes(image: _Meta, o: Options, real: torch.dtype, by_stride: bool) -> list[Axis]:
     ndim = len(o.order)
     axes = []
-    for d, (n, stride) in enumerate(zip(image.shape[-ndim:], image.strides[-ndim:], strict=True)):
-        units = {codes.VOXELS: (1, 0), codes.CENTRES: ((n - 1) / 2, 0), codes.EDGES: (n / 2, -0.5)}
+    for d in range(ndim):
+        # A pyramid is planned for axes of 1, and the kernel adjusts them to each level.
+        n, stride = (
+            (1, image.strides[-1])
+            if o.pyramid
+            else (image.shape[d - ndim], image.strides[d - ndim])
+        )
+        # The scale and shift, by the code of the units.
+        units = (1, 0), ((n - 1) / 2, 0), (n / 2, -0.5), (n, -n - 0.5)
         component = d if o.units == codes.VOXELS else ndim - 1 - d
         ends = window(n, o.margin, o.closed, real)
         axes.append(Axis(n, stride, *units[o.units], *ends, o.order[d], o.bound[d], component))
@@ -106,7 +116,7 @@ def _plan(o: Options, index: Sequence[int] | None, *operands: Any) -> Call:
     real = arithmetic_dtype(o, s, [m.dtype for m in given])
     rows, points, ndim = math.prod(s.batch), math.prod(s.points), len(o.order)
     if rows * points * s.channels == 0:
-        return Call(s, real, None, 0)
+        return Call(o, s, real, None, 0)
     if ndim > MAX_DIMS:
         raise TooManyAxesError
 
@@ -125,14 +135,16 @@ def _plan(o: Options, index: Sequence[int] | None, *operands: Any) -> Call:
     plan.real = TYPES[real]
     plan.long_sums = scatters and real == torch.float32 and has_long_sums(o, s)
     plan.axis = tuple(_axes(image, o, real, by_stride=not scatters))
-    image_rows = _rows(image, s.batch) if index is None else walk([], [])
-    plan.image = Layout(image_rows, walk([], []), image.strides[-ndim - 1], 0, TYPES[image.dtype])
+    image_rows = _rows(image, s.batch) if index is None or o.pyramid else walk([], [])
+    plan.image = Layout(
+        image_rows, walk([], []), image.strides[len(s.images)], 0, TYPES[image.dtype]
+    )
     _fill_layouts(plan, o, s, coords, weight, values)
 
     spans = [rows * points * max(ndim, s.channels), 4 * max(s.spatial)]
     for m in filter(None, (image, coords, weight, values)):
         spans.append(1 + sum((n - 1) * step for n, step in zip(m.shape, m.strides, strict=True)))
-    return Call(s, real, plan, max(spans))
+    return Call(o, s, real, plan, max(spans))
 
 
 def plan_call(

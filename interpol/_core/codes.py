@@ -33,9 +33,10 @@ GRID, DISPLACEMENT, MATRIX, PROJECTIVE = range(4)
 # beyond the window.
 HORIZON, FAR = 1e-30, 1e30
 
-# Voxels in axis order, or [-1, 1] with reversed components, spanning the voxels' centres or edges.
-UNITS = ("voxels", "centres", "edges")
-VOXELS, CENTRES, EDGES = range(3)
+# Voxels in axis order, or [-1, 1] with reversed components, spanning the voxels' centres or edges,
+# or [0, 1] in the same way from edge to edge.
+UNITS = ("voxels", "centres", "edges", "fractions")
+VOXELS, CENTRES, EDGES, FRACTIONS = range(4)
 
 # What is done to the coordinate itself.
 FOLDS = ("none", "clamp", "mirror", "reflect", "wrap", "mirror-up")

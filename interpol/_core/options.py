@@ -29,6 +29,7 @@ class Options(NamedTuple):
     round_up: bool = False  # order 0 rounds ties up, not to even
     closed: bool = False  # the window includes its ends
     channels_last: bool = False  # the layout of a gather's result
+    pyramid: bool = False  # the index is a table of levels: see `shapes_of`
 
 
 class FilterOptions(NamedTuple):
@@ -89,11 +90,30 @@ def broadcast(a: list[int], b: list[int]) -> list[int]:
 def _check_options(o: Options) -> None:
     ndim = len(o.order)
     ranges = [(code, codes.KEYS) for code in o.order] + [(code, codes.DFT) for code in o.bound]
-    ranges += [(o.source, codes.PROJECTIVE), (o.units, codes.EDGES), (o.fold, codes.MIRROR_TIE)]
+    ranges += [(o.source, codes.PROJECTIVE), (o.units, codes.FRACTIONS), (o.fold, codes.MIRROR_TIE)]
     if not 0 < ndim == len(o.bound) or o.nu < 0 or not all(0 <= c <= top for c, top in ranges):
         raise ValueError(f"options out of range: {o}")
     if o.source == codes.PROJECTIVE and not (0 <= o.margin < codes.FAR and o.units == codes.VOXELS):
         raise ValueError(f"a projective matrix needs a window, and coordinates in voxels: {o}")
+
+
+def adjoint_options(o: Options, dtype: torch.dtype) -> Options:
+    """For the scatter that gives the gradient of a gather's image."""
+    return o._replace(dtype=dtype, fill=0.0)
+
+
+def stored_axes(o: Options) -> int:
+    """How many of the image's axes follow its channels."""
+    return 1 if o.pyramid else len(o.order)
+
+
+def _check_pyramid(o: Options, coords: list[int], table: list[int] | None) -> None:
+    fits = table is not None and len(table) == 2 and table[0] > 0 and table[1] == len(o.order) + 1
+    if not (table and fits and o.source == codes.GRID and coords[-2] % table[0] == 0):
+        raise ValueError(
+            f"a pyramid must be (L, {len(o.order) + 1}), and the last axis of the points a "
+            f"multiple of L; got shapes {table} and {coords}"
+        )
 
 
 def coords_shape(o: Options, points: list[int]) -> list[int]:
@@ -118,12 +138,19 @@ def shapes_of(
     weight (*batch, *points)
     index  (*batch, len(lookup))
     values (*batch, C, *points, D, ...), less the last point axis when it is summed
+
+    In a pyramid, the image has one spatial axis, along which the levels lie row by row. The index
+    is then (L, D + 1): each level's sizes and its start. The last point axis is L equal runs, one
+    for each level.
     """
     _check_options(o)
-    ndim = len(o.order)
-    if len(image) <= ndim or any(n <= 0 for n in image[-ndim:]):
-        raise ValueError(f"the image needs channels and {ndim} non-empty axes, got shape {image}")
-    images, channels = image[: -ndim - 1], image[-ndim - 1]
+    ndim, stored = len(o.order), stored_axes(o)
+    if o.pyramid:
+        _check_pyramid(o, coords, index)
+        index = None
+    if len(image) <= stored or any(n <= 0 for n in image[-stored:]):
+        raise ValueError(f"the image needs channels and {stored} non-empty axes, got shape {image}")
+    images, channels = image[: -stored - 1], image[-stored - 1]
     batch = images if index is None else index[:-1]
     rank = len(batch)
 
@@ -143,7 +170,7 @@ def shapes_of(
     tail = [channels, *(points[:-1] if o.reduce else points), *[ndim] * o.nu]
     if values is not None:
         batch = join("values", values, tail)
-    return Shapes(batch, images, channels, image[-ndim:], points, batch + tail)
+    return Shapes(batch, images, channels, image[-stored:], points, batch + tail)
 
 
 def gradient_shapes(o: Options, s: Shapes, wanted: list[bool]) -> tuple[list[int], list[int]]:

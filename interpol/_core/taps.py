@@ -115,7 +115,9 @@ def axis_taps(x: Tensor, n: Tensor, d: int, o: Options, nu: int, dtype: torch.dt
     """The taps along axis d, of length n, with weights of type `dtype` up to derivative nu."""
     order, bound, size = o.order[d], o.bound[d], n.to(x.dtype)
     degree, slope = degree_of(order), torch.ones_like(size)
-    if o.units != codes.VOXELS:
+    if o.units == codes.FRACTIONS:
+        slope, x = size, x * size - 0.5
+    elif o.units != codes.VOXELS:
         slope = (size - 1) / 2 if o.units == codes.CENTRES else size / 2
         x = (x + 1) * slope - (0.0 if o.units == codes.CENTRES else 0.5)
 

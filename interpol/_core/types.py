@@ -104,6 +104,13 @@ def size_tensor(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return (torch.zeros([], dtype=torch.int64, device=device) + n).to(dtype)
 
 
+def constants(values: list[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A few numbers as a tensor. A copy to a GPU would wait for it, and break a graph's capture."""
+    if device.type == "cpu" or len(values) == 0:
+        return torch.tensor(values, dtype=dtype, device=device)
+    return torch.stack([torch.full([], value, dtype=dtype, device=device) for value in values])
+
+
 def with_rank(tensor: Tensor, rank: int) -> Tensor:
     for _ in range(rank - tensor.dim()):
         tensor = tensor.unsqueeze(0)

@@ -13,6 +13,7 @@ from interpol._backends import twin
 from interpol._backends.compiled import Launch
 from interpol._core.types import is_half
 from interpol._dispatch.internals import binding, with_older_batch, without_older_batch
+from interpol._dispatch.replay import records
 from interpol._dispatch.tracing import traceable
 
 library = torch.library.Library("interpol", "DEF")
@@ -99,7 +100,19 @@ class Primitive:
         """The launch that a plain eager call would make, if its back end plans one."""
         args = self._under_autocast(args)
         self.check(*args)
-        return _backends.plan(self.name, _first(args), *args)
+        launch = _backends.plan(self.name, _first(args), *args)
+        count, rest = self.tensors, args[self.tensors :]
+        if launch is None or not records(_flat(args[:count])):
+            return launch
+
+        def run(*args: Any) -> Any:
+            return launch(*args[:count])
+
+        def recorded(*tensors: Any) -> Any:
+            absent = (None,) * (count - len(tensors))
+            return self._record(self._function.apply, run, (*tensors, *absent, *rest))
+
+        return recorded
 
     def compute(self, *args: Any) -> Any:
         """The kernel, on checked arguments."""
@@ -129,10 +142,8 @@ class Primitive:
         return self._direct(tensors, args)
 
     def _direct(self, tensors: list[Maybe], args: Sequence[Any]) -> Any:
-        if torch.is_grad_enabled():
-            for t in tensors:
-                if t is not None and t.requires_grad:
-                    return self._record(self._function.apply, self._kernel, args)
+        if records(tensors):
+            return self._record(self._function.apply, self._kernel, args)
         return self._kernel(*args)
 
     def _record(

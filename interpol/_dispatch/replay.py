@@ -17,6 +17,16 @@ from interpol._core.recent import Recent
 from interpol._dispatch.internals import binding
 
 _launches = Recent()
+_SCALARS = frozenset([str, int, float, bool, type(None), torch.dtype])
+
+
+def records(tensors: Any) -> bool:
+    """Whether autograd would record a call on these."""
+    if torch.is_grad_enabled():
+        for t in tensors:
+            if getattr(t, "requires_grad", False):
+                return True
+    return False
 
 
 @binding.opaque
@@ -24,19 +34,23 @@ def _call(
     name: str, run: Callable[..., Tensor], plan: Callable[..., Any], tensors: Any, options: Any
 ) -> Tensor:
     autocasts, profiles = binding.watchers()
-    key = [plan, _backends.chosen.get()]
+    key = [plan, _backends.chosen.get(), records(tensors)]
     for t in tensors:
         if t is None:
             key.append(None)
-        elif type(t) is not Tensor or (t.requires_grad and torch.is_grad_enabled()):
+        elif type(t) is not Tensor:
             return run(*tensors, options)
         else:
             key += t.shape, t.stride(), t.dtype, t.get_device()
     if binding.needs_dispatcher(tensors):
         return run(*tensors, options)
+    # Equality alone would not do for a key: 8 == 8.0 == True + 7.
+    kinds = tuple(map(type, options))
     try:
-        # Equality would not do for a key: 8 == 8.0 == True + 7, and 0.0 == -0.0.
-        key.append(pickle.dumps([str(v) if type(v) is torch.dtype else v for v in options]))
+        if _SCALARS.issuperset(kinds):
+            key += options, kinds
+        else:
+            key.append(pickle.dumps([str(v) if type(v) is torch.dtype else v for v in options]))
     except Exception:  # An option may be any object. The checks will say what is wrong with it.
         return run(*tensors, options)
     known = (

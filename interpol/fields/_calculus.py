@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from interpol._core.types import constants
 from interpol.fields._maps import field_shape
 
 Spacing = float | Sequence[float] | None
@@ -59,7 +60,7 @@ def _in_units(name: str, displacement: Tensor, spacing: Spacing) -> tuple[Tensor
     if len(steps) != len(shape) or not all(0 < h < math.inf for h in steps):
         raise ValueError(f"{name}: spacing must be 1 or {len(shape)} positive sizes, got {spacing}")
     field = displacement.float() if displacement.element_size() < 4 else displacement
-    return field * field.new_tensor(steps), steps
+    return field * constants(steps, field.dtype, field.device), steps
 
 
 def _mean_square(differences: Tensor) -> Tensor:

@@ -91,7 +91,9 @@ def _resample(
         coords = transform.grid(target, source, exact, data.device)
     else:
         fine = is_level(dtype) and data.element_size() == 2 and order > 0 and not labels
-        coords = torch.tensor(matrix[:-1], dtype=torch.float64 if fine else exact, device=data.device)
+        coords = torch.tensor(
+            matrix[:-1], dtype=torch.float64 if fine else exact, device=data.device
+        )
         o["shape"] = list(target.shape)
     sigmas = sigmas_of(matrix) if antialias and not labels else []
 

@@ -9,7 +9,11 @@ import torch
 from torch import Tensor
 
 from interpol._core.arrays import to_tensor, torch_dtype
-from interpol._core.types import integer_range, is_level, narrowed, uncast, widest
+from interpol._core.types import constants, integer_range, is_level, narrowed, uncast, widest
+from interpol._dispatch.capture import is_captured
+
+# The entries of a homogeneous matrix in 4-d.
+_FEW = 25
 
 
 def to_floats(value: Any, argument: str, like: Tensor) -> Tensor:
@@ -19,10 +23,13 @@ def to_floats(value: Any, argument: str, like: Tensor) -> Tensor:
     ):
         return torch.stack([to_floats(v, argument, like) for v in value])
     if isinstance(value, (int, float, list, tuple)):
-        return torch.tensor(value, dtype=widest(like), device=like.device)
-    tensor = to_tensor(value, argument)
+        tensor = torch.tensor(value, dtype=widest(like), device="cpu")
+    else:
+        tensor = to_tensor(value, argument)
     if tensor.is_complex():
         raise TypeError(f"{argument} must be real, got {tensor.dtype}")
+    if not (like.is_cpu or isinstance(value, Tensor) or is_captured()) and tensor.numel() <= _FEW:
+        return constants(tensor.flatten().tolist(), widest(like), like.device).view(tensor.shape)
     return tensor.to(like.device, widest(like))
 
 

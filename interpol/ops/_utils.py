@@ -66,8 +66,10 @@ def convert_boxes_to_roi_format(boxes: list[Tensor]) -> Tensor:
         return torch.zeros([0, 5])
     if len(boxes) > 128:
         boxes = [b.float() if b.element_size() < 4 else b for b in boxes]
-    rows = [torch.constant_pad_nd(b, [1, 0], i) for i, b in enumerate(boxes)]
-    return rows[0] if len(rows) == 1 else torch.cat(rows)
+    joined = torch.cat(boxes)  # Four kernels in all, however many images there are.
+    numbers = torch.arange(len(boxes), dtype=joined.dtype, device=joined.device)
+    images = torch.cat([numbers[i].expand(b.shape[0], 1) for i, b in enumerate(boxes)])
+    return torch.cat([images, joined], 1)
 
 
 def check_roi_boxes_shape(boxes: Boxes, ndim: int = 2) -> None:

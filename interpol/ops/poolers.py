@@ -30,13 +30,12 @@ class LevelMapper:
         self.s0, self.lvl0 = canonical_scale, canonical_level
 
     def __call__(self, boxlists: list[Tensor]) -> Tensor:
-        boxes = torch.cat(boxlists).detach()
+        boxes = (boxlists[0] if len(boxlists) == 1 else torch.cat(boxlists)).detach()
         boxes = boxes.to(real_dtype([boxes.dtype]))
-        side = ((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])).sqrt()
-        level = (self.lvl0 + (side / self.s0).log2() + self.eps).floor()
-        # A box that is NaN or inverted has no size.
-        level = torch.where(level > self.k_min, level, self.k_min).clamp(max=self.k_max)
-        return level.long() - self.k_min
+        areas = (boxes[:, 2:] - boxes[:, :2]).prod(1) / self.s0**2
+        # The shift plus half the logarithm, in one kernel. A NaN or inverted box has no size.
+        level = torch.rsub(areas.log2(), self.lvl0 - self.k_min + self.eps, alpha=-0.5)
+        return level.nan_to_num(0.0).clamp(0, self.k_max - self.k_min).long()
 
 
 def _octave(scale: float) -> int:
@@ -172,16 +171,21 @@ class MultiScaleRoIAlign(nn.Module):
             mapper = LevelMapper(finest, coarsest, self.canonical_scale, self.canonical_level)
             self.map_levels = mapper
         rois = as_rois("MultiScaleRoIAlign", outline(maps[0]), listed(boxes))
-        level = _map_numbers(mapper([rois[:, 1:]]), scales)
+        # In the usual pyramid each map is half the one before.
+        halves = all([scale == 0.5 ** (finest + i) for i, scale in enumerate(scales)])
+        level = mapper([rois[:, 1:]])
+        level = level if halves else _map_numbers(level, scales)
         if not torch.jit.is_scripting():  # noqa: SIM102
             if any(isinstance(m, Ragged) for m in maps):
                 return self._pool_ragged(maps, rois, scales, level)
-        scale = torch.full_like(rois[:, :1].detach(), scales[0])
-        for i in range(1, len(scales)):
-            scale = torch.where(level[:, None] == i, scales[i], scale)
-        start, length = aligned_boxes(
-            (rois if self.box_grad else rois.detach()) * scale, 1.0, False
-        )
+        given = rois if self.box_grad else rois.detach()
+        if halves:
+            start, length = aligned_boxes(given / 2 ** level[:, None], scales[0], False)
+        else:
+            scale = torch.full_like(rois[:, :1].detach(), scales[0])
+            for i in range(1, len(scales)):
+                scale = torch.where(level[:, None] == i, scales[i], scale)
+            start, length = aligned_boxes(given * scale, 1.0, False)
         maps, bins = [m.to(maps[0].dtype) for m in maps], list(self.output_size)
         return mean_of_samples(
             maps,

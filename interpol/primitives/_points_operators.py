@@ -7,6 +7,7 @@ the partial derivatives of one scalar, <values, gather(image)>: in the values, i
 in the coordinates and weights. So each one's derivatives are the others, with nu raised.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,15 +17,24 @@ from torch import Tensor
 from interpol._core import codes
 from interpol._core.arguments import fill_of
 from interpol._core.grids import apply_matrix, before_projection, identity_grid, project
-from interpol._core.options import Options, Shapes, gradient_shapes, shape_or_none, shapes_of
+from interpol._core.options import (
+    Options,
+    Shapes,
+    adjoint_options,
+    gradient_shapes,
+    shape_or_none,
+    shapes_of,
+    stored_axes,
+)
 from interpol._core.types import FLOATS, LEVELS, laid_out, real_dtype
 from interpol._dispatch.capture import has_derivative
+from interpol._dispatch.internals import binding
 from interpol._dispatch.primitive import Changes, Dims, Maybe, Needs, Primitive, batch_first, total
 
 OPTIONS = (
     "ScalarType dtype, int[] order, int[] bound, SymInt[] lattice, float margin, float fill, "
     "int nu, int source, bool reduce, int units, int fold, bool round_up, bool closed, "
-    "bool channels_last=False"
+    "bool channels_last=False, bool pyramid=False"
 )
 
 
@@ -32,16 +42,25 @@ def _shapes(o: Options, size: Sequence[int], coords: Tensor, *others: Maybe) -> 
     return shapes_of(o, list(size), list(coords.shape), *map(shape_or_none, others))
 
 
-def _check(size: Sequence[int], index: Maybe, first: Tensor, *floats: Maybe) -> None:
+def _check(o: Options, size: Sequence[int], index: Maybe, first: Tensor, *floats: Maybe) -> None:
     """What the shapes do not say: types, devices, and on the CPU the range of the index."""
     for t in floats:
         if t is not None and (t.dtype not in FLOATS or t.device != first.device):
             raise ValueError(f"expected floats on {first.device}, got {t.dtype} on {t.device}")
     if index is None:
         return
-    if index.is_floating_point() or index.device != first.device:
+    if index.is_floating_point() or not (
+        index.device == first.device or (o.pyramid and index.is_cpu)
+    ):
         raise ValueError(f"index must hold integers on {first.device}, got {index.type()}")
-    if index.is_cpu and index.numel():
+    if o.pyramid:
+        for level, (*shape, start) in enumerate(index.tolist() if index.is_cpu else []):
+            if min(shape) < 1 or not 0 <= start <= size[-1] - math.prod(shape):
+                raise RuntimeError(
+                    f"level {level}, of shape {shape} from position {start}, is empty or does not "
+                    f"fit the {size[-1]} positions of the input"
+                )
+    elif index.is_cpu and index.numel():
         rows = index.reshape(-1, index.shape[-1])
         limits = list(size[: rows.shape[1]])
         wrong = ((rows < 0) | (rows >= rows.new_tensor(limits, dtype=torch.int64))).nonzero()
@@ -62,11 +81,17 @@ def _check_numbers(o: Options, *data: Tensor, results: Sequence[torch.dtype] = F
             )
 
 
+def _unbatched(pyramid: Maybe, dim: int | None) -> Maybe:
+    if dim is not None:
+        raise ValueError("vmap cannot map over a pyramid's table: all items must share it")
+    return pyramid
+
+
 def _batched_image(
-    size: int, image: Tensor, image_dim: int | None, index: Maybe, index_dim: int | None
+    size: int, image: Tensor, image_dim: int | None, index: Maybe, index_dim: int | None, o: Options
 ) -> tuple[Tensor, Maybe]:
-    if index is None:
-        return batch_first(image, image_dim), None
+    if index is None or o.pyramid:
+        return batch_first(image, image_dim), _unbatched(index, index_dim)
     if image_dim is None:
         return image, batch_first(index, index_dim)
     return batch_first(image, image_dim), _lookup_batch(size, batch_first(index, index_dim))
@@ -108,7 +133,7 @@ class _Direction:
 
 
 def _batch_rank(size: Sequence[int], index: Maybe, o: Options) -> int:
-    return len(size) - len(o.order) - 1 if index is None else index.dim() - 1
+    return len(size) - stored_axes(o) - 1 if index is None or o.pyramid else index.dim() - 1
 
 
 def _partials(
@@ -125,14 +150,16 @@ def _partials(
     Autograd sums them over the axes that were broadcast.
     """
     grads: list[Maybe] = [None] * 4
-    if needs[0]:
-        plain = o._replace(dtype=image.dtype, fill=0.0)
-        grads[0] = SCATTER(values, coords, weight, index, list(image.shape), plain)
+    wanted, size = [needs[2], needs[3]], list(image.shape)
     if needs[1]:
         grads[1] = GATHER(image, coords, weight, index, o._replace(dtype=values.dtype))
-    if needs[2] or needs[3]:
-        wanted = [needs[2], needs[3]]
+    if needs[0] and any(wanted):
+        grads[0], *pair = GRADIENTS(image, values, coords, weight, index, wanted, o)
+    elif any(wanted):
         pair = CONTRACT(image, values, coords, weight, index, wanted, o)
+    elif needs[0]:
+        grads[0] = SCATTER(values, coords, weight, index, size, adjoint_options(o, image.dtype))
+    if any(wanted):
         grads[2:] = [grad if want else None for grad, want in zip(pair, wanted, strict=True)]
     return grads
 
@@ -145,7 +172,7 @@ class _Gather(Primitive):
     def check(self, image: Tensor, coords: Tensor, weight: Maybe, index: Maybe, o: Options) -> None:
         _check_numbers(o, image, results=FLOATS + LEVELS)
         fill_of(o.fill, o.dtype)
-        _check(image.shape, index, image, coords, weight)
+        _check(o, image.shape, index, image, coords, weight)
 
     def fake(
         self, image: Tensor, coords: Tensor, weight: Maybe, index: Maybe, o: Options
@@ -163,7 +190,7 @@ class _Gather(Primitive):
         index: Maybe,
         o: Options,
     ) -> Tensor:
-        image, index = _batched_image(size, image, dims[0], index, dims[3])
+        image, index = _batched_image(size, image, dims[0], index, dims[3], o)
         return self(image, batch_first(coords, dims[1]), batch_first(weight, dims[2]), index, o)
 
     def vjp(
@@ -221,7 +248,7 @@ class _Scatter(Primitive):
         o: Options,
     ) -> None:
         _check_numbers(o, values)
-        _check(size, index, values, coords, weight)
+        _check(o, size, index, values, coords, weight)
 
     def fake(
         self,
@@ -238,7 +265,8 @@ class _Scatter(Primitive):
     def vmap(self, size: int, dims: Dims, *args: Any) -> Tensor:
         *tensors, shape, o = args
         values, coords, weight, index = map(batch_first, tensors, dims)
-        index = None if index is None else _lookup_batch(size, index)
+        plain = index is None or o.pyramid
+        index = _unbatched(tensors[3], dims[3]) if plain else _lookup_batch(size, index)
         return self(values, coords, weight, index, [size, *shape], o)
 
     def vjp(
@@ -298,7 +326,7 @@ class _Contract(Primitive):
         if len(wanted) != 2 or (wanted[1] and weight is None):
             raise ValueError(f"wanted must name the coordinates and a given weight, got {wanted}")
         _check_numbers(o, image, values)
-        _check(image.shape, index, image, coords, weight)
+        _check(o, image.shape, index, image, coords, weight)
 
     def fake(
         self,
@@ -329,7 +357,7 @@ class _Contract(Primitive):
 
     def vmap(self, size: int, dims: Dims, *args: Any) -> Any:
         image, *per_point, index, wanted, o = args
-        image, index = _batched_image(size, image, dims[0], index, dims[4])
+        image, index = _batched_image(size, image, dims[0], index, dims[4], o)
         return self(image, *map(batch_first, per_point, dims[1:4]), index, wanted, o)
 
     def vjp(
@@ -389,6 +417,28 @@ class _Contract(Primitive):
         return tuple(total([pair[i] for pair in pairs]) for i in range(2))
 
 
+class _Gradients(_Contract):
+    """scatter and contract together, which a GPU does in one kernel.
+
+    Whatever records or differentiates it sees those two instead, so no graph ever holds it.
+    """
+
+    name = "gradients"
+    schema = _Contract.schema.replace("(Tensor, Tensor)", "(Tensor, Tensor, Tensor)")
+
+    def decomposed(self, *args: Any) -> Any:
+        image, values, *points, _, o = args
+        pushed = SCATTER(values, *points, list(image.shape), adjoint_options(o, image.dtype))
+        return pushed, *CONTRACT(*args)
+
+    def __call__(self, *args: Any) -> Any:
+        plain = not (torch.compiler.is_compiling() or binding.needs_dispatcher(args[:5]))
+        return super().__call__(*args) if plain else self.decomposed(*args)
+
+    def fake(self, *args: Any) -> Any:  # type: ignore[override]
+        return torch.empty_like(args[0]), *super().fake(*args)
+
+
 class _Vote(Primitive):
     """Gather on a label map. Its result is an integer, so it has no derivatives."""
 
@@ -396,10 +446,10 @@ class _Vote(Primitive):
     schema = f"(Tensor image, Tensor coords, Tensor? index, {OPTIONS}) -> Tensor"
 
     def check(self, image: Tensor, coords: Tensor, index: Maybe, o: Options) -> None:
-        if image.is_floating_point() or o.dtype != image.dtype or o.nu or o.reduce:
+        if image.is_floating_point() or o.dtype != image.dtype or o.nu or o.reduce or o.pyramid:
             raise ValueError(f"vote takes integers and keeps their type, got {image.dtype} and {o}")
         fill_of(o.fill, o.dtype)
-        _check(image.shape, index, image, coords)
+        _check(o, image.shape, index, image, coords)
 
     def fake(self, image: Tensor, coords: Tensor, index: Maybe, o: Options) -> Tensor:
         return GATHER.fake(image, coords, None, index, o)
@@ -407,11 +457,12 @@ class _Vote(Primitive):
     def vmap(
         self, size: int, dims: Dims, image: Tensor, coords: Tensor, index: Maybe, o: Options
     ) -> Tensor:
-        image, index = _batched_image(size, image, dims[0], index, dims[2])
+        image, index = _batched_image(size, image, dims[0], index, dims[2], o)
         return self(image, batch_first(coords, dims[1]), index, o)
 
 
 GATHER, SCATTER, CONTRACT, VOTE = _Gather(), _Scatter(), _Contract(), _Vote()
+GRADIENTS = _Gradients()
 
 
 def gather(

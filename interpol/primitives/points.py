@@ -14,6 +14,7 @@ from interpol._core.arguments import (
     Number,
     PerAxis,
     check_shape,
+    check_tensor,
     check_tensors,
     code_of,
     fill_of,
@@ -63,6 +64,7 @@ class Request(NamedTuple):
     dtype: torch.dtype | None = None
     channels_last: bool = False
     labels: bool | None = None
+    pyramid: bool = False
 
 
 class _Aligned(NamedTuple):
@@ -168,6 +170,7 @@ def _options(
         fold=code_of("fold", r.fold),
         round_up=code_of("ties", r.ties) == 1,
         closed=margin is not None,
+        pyramid=r.pyramid,
         channels_last=r.channels_last
         or (r.name != "sample" and stays_interleaved(input, ndim, r.labels)),
     )
@@ -194,8 +197,9 @@ def _align_pull(
     input: Tensor, coords: Tensor, r: Request, weighted: bool, index: Tensor | None
 ) -> _Aligned:
     ndim, tail = _axes(input, coords, r)
+    stored = 1 if r.pyramid else ndim
     if index is None:
-        image, points = _align(r.name, input, ndim, coords, tail)
+        image, points = _align(r.name, input, stored, coords, tail)
     elif input.dim() == index.shape[-1] + 1 + ndim:
         image, points = input, with_rank(coords, index.dim() - 1 + tail)
     else:
@@ -203,7 +207,7 @@ def _align_pull(
             f"{r.name}: with an index, input must be (N, C) and {ndim} spatial axes, and have one "
             f"more axis for each further index; got shape {list(input.shape)}"
         )
-    lattice, shape = list(image.shape[-ndim:]), r.shape
+    lattice, shape = list(image.shape[-stored:]), r.shape
     if any([n == 0 for n in lattice]):
         raise ValueError(f"{r.name}: input has an empty spatial axis, in shape {list(input.shape)}")
     if shape is not None:
@@ -212,7 +216,10 @@ def _align_pull(
     o = _options(
         input, coords, ndim, lattice if r.source >= codes.MATRIX else lattice[:0], r, copies
     )
-    keeps_channel, votes = input.dim() > ndim or image.dim() > ndim + 1, _votes(input, o, r, copies)
+    keeps_channel, votes = (
+        input.dim() > stored or image.dim() > stored + 1,
+        _votes(input, o, r, copies),
+    )
     return _Aligned(image, float_coords(points), lattice[:0], o, keeps_channel, votes)
 
 
@@ -297,8 +304,16 @@ def _is_one_launch(call: _Aligned, coords: Tensor, r: Request) -> bool:
     return types_suit and coords.is_floating_point() and not _filters(o, r)
 
 
+def _records_as_given(call: _Aligned, input: Tensor, coords: Tensor) -> bool:
+    """A launch reads the caller's tensors as the aligned ones. Autograd's rules cannot."""
+    same = call.input is input and call.coords is coords and is_float(call.options.dtype)
+    return (same and not call.votes) or not replay.records([input, coords])
+
+
 def _plan_pull(input: Tensor, coords: Tensor, r: Request) -> Any:
     call = _align_pull(input, coords, r, False, None)
+    if not _records_as_given(call, input, coords):
+        return None
     if call.votes and coords.is_floating_point() and not input.is_floating_point():
         return _launch(call, VOTE.plan(call.input, call.coords, None, call.options))
     if call.votes or not _is_one_launch(call, coords, r):
@@ -353,7 +368,11 @@ def _push(input: Tensor, coords: Tensor, r: Request) -> Tensor:
 
 def _plan_push(input: Tensor, coords: Tensor, r: Request) -> Any:
     call = _align_push(input, coords, r)
-    if not _is_one_launch(call, coords, r) or 0 in call.size:
+    if (
+        not _is_one_launch(call, coords, r)
+        or 0 in call.size
+        or not _records_as_given(call, input, coords)
+    ):
         return None
     return _launch(call, SCATTER.plan(call.input, call.coords, None, None, call.size, call.options))
 
@@ -403,6 +422,7 @@ def sample(
     channels_last: bool = False,
     labels: bool | None = None,
     projective: bool = False,
+    pyramid: Tensor | None = None,
 ) -> Tensor:
     """Samples an image at a list of points. The options before ``weight`` are `grid_pull`'s.
 
@@ -418,7 +438,8 @@ def sample(
         shape: if given, ``points`` is a matrix ``(..., D, len(shape) + 1)``, and the points are
             ``matrix @ (*i, 1)`` for each index ``i`` of this shape.
         units: ``"voxels"``; or as in ``F.grid_sample``, with the components reversed and -1 and 1
-            at the ``"centres"`` or the outer ``"edges"`` of the end voxels.
+            at the ``"centres"`` or the outer ``"edges"`` of the end voxels; or
+            ``"fractions"``, which is the same with 0 and 1 at the edges.
         margin: in place of ``extrapolate``, a point counts if ``-margin <= x <= n - 1 + margin``.
         fold: brings the coordinate itself into the image: ``"clamp"``; ``"mirror"`` about the end
             centres, or ``"reflect"`` about the edges; ``"wrap"``, with the end centres as one
@@ -430,6 +451,9 @@ def sample(
         labels: as for `grid_pull`.
         projective: whether the matrix has one more row, which gives a divisor, as in
             `perspective_pull`.
+        pyramid: ``(L, D + 1)`` integers, which a GPU reads without waiting: each level's sizes and
+            its start. ``input`` is then floats ``(..., [C], S)``, with the levels laid row by row
+            along ``S``. The last axis of the points is ``L`` equal runs, one for each level.
 
     Returns:
         ``(..., [C], P)``. An integer input is a label map, unless weighted or summed.
@@ -462,9 +486,14 @@ def sample(
         dtype=dtype,
         channels_last=channels_last,
         labels=labels,
+        pyramid=pyramid is not None,
     )
     lookup: Tensor | None = None
-    if index is not None:
+    if pyramid is not None:
+        check_tensor("sample", "pyramid", pyramid)
+        if index is not None or prefilter or labels is not None or not input.is_floating_point():
+            raise ValueError("sample: a pyramid holds floats, and takes no index or prefilter")
+    elif index is not None:
         indices = [index] if isinstance(index, Tensor) else list(index)
         for each in indices:
             check_tensors("sample", input, "index", each)
@@ -479,4 +508,4 @@ def sample(
     if weight is not None:
         check_tensors("sample", input, "weight", weight)
         weight = _spread_weight(float_coords(weight), call, axes)
-    return _gather(call, weight, lookup, r)
+    return _gather(call, weight, lookup if pyramid is None else pyramid, r)

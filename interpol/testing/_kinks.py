@@ -66,6 +66,8 @@ def voxels(coords: Tensor, shape: list[int], o: Options) -> Tensor:
     if o.units == codes.VOXELS:
         return x
     size = x.new_tensor(shape)
+    if o.units == codes.FRACTIONS:
+        return x.flip(-1) * size - 0.5
     return (x.flip(-1) * (size - 1 if o.units == codes.CENTRES else size) + size - 1) / 2
 
 

@@ -38,16 +38,22 @@ class Site(NamedTuple):
         return f"coordinate {index[-1]} of point {index[:-1]}, at ({point}) in voxels"
 
 
-def _points_site(name: str, args: Sequence[Any], derivatives: int) -> Site:
+def _points_sites(name: str, args: Sequence[Any], derivatives: int) -> Iterator[Site]:
     coords, image, raised = _POINTS[name]
     o = Options(*args[next(i for i, arg in enumerate(args) if isinstance(arg, torch.dtype)) :])
-    shape = list(getattr(args[image], "shape", args[image]))[-len(o.order) :]
+    shapes = [list(getattr(args[image], "shape", args[image]))[-len(o.order) :]]
+    if o.pyramid:
+        shapes = args[coords + 2][:, :-1].tolist()
+    for level, shape in enumerate(shapes):
 
-    def tracked() -> Tensor:
-        return _kinks.voxels(args[coords], shape, o)
+        def tracked(level: int = level) -> Tensor:
+            mine = args[coords].chunk(len(shapes), -2)[level] if o.pyramid else args[coords]
+            return _kinks.voxels(mine, shapes[level], o)
 
-    x = tracked().clone()
-    return Site(name, x, _kinks.distances(x, shape, o, o.nu + raised + derivatives), tracked, True)
+        x = tracked().clone()
+        yield Site(
+            name, x, _kinks.distances(x, shape, o, o.nu + raised + derivatives), tracked, True
+        )
 
 
 def _torch_sites(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Site]:
@@ -81,7 +87,7 @@ def watch(function: Callable[..., Any], inputs: Sequence[Any], derivatives: int)
     def note(operator: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         namespace, name = operator.split(".")[0].split("::")
         if namespace == "interpol" and name in _POINTS:
-            sites.append(_points_site(name, args, derivatives))
+            sites.extend(_points_sites(name, args, derivatives))
         elif namespace == "aten":
             sites.extend(_torch_sites(name.removesuffix("_"), args, kwargs))
 

@@ -73,6 +73,7 @@ def test_autocast_never_narrows(op, dtype, engine):
 
 
 @each_operator
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # opcheck reads it, of every tensor.
 def test_opcheck(op):
     """test_capture.py compiles the operator, and test_primitives.py runs the whole of opcheck."""
     checks = "test_schema", "test_autograd_registration", "test_faketensor"

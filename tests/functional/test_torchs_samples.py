@@ -12,8 +12,8 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Building the table calls deprecated functions.
     from torch.testing._internal.common_methods_invocations import op_db
 
-# The values reach 9, and float32 places a sample on an axis of 456 to within 3e-5.
-TOLERANCES = {torch.float32: 1e-3, torch.float64: 1e-9, torch.bfloat16: 0.04, torch.uint8: 0}
+# Slopes reach 18, and each library places a sample up to 700 pixels out to within 1e-4 in float32.
+TOLERANCES = {torch.float32: 3e-3, torch.float64: 1e-9, torch.bfloat16: 0.04, torch.uint8: 0}
 OURS = {f"nn.functional.{name}": getattr(functional, name) for name in functional.__all__}
 CASES = [
     pytest.param(info, dtype, id=f"{info.full_name}-{dtype}")

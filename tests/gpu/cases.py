@@ -49,7 +49,7 @@ class Case:
             return matrix if o.units == c.VOXELS else matrix / 4
         x = torch.rand(rows, *self.points, ndim, dtype=F64)
         if o.units != c.VOXELS or o.source == c.DISPLACEMENT:
-            x = 4 * x - 2
+            x = 1.4 * x - 0.2 if o.units == c.FRACTIONS else 4 * x - 2
         else:
             reach = 3 if ndim < 4 else 0.3
             x = x * (torch.tensor(self.shape[-ndim:]) - 1 + 2 * reach) - reach
@@ -60,8 +60,8 @@ class Case:
     def arguments(self, primitive):
         """What the back ends' method of that name takes."""
         o = Options(self.dtype, self.order, self.bound, list(self.points), **self.options)
-        rows = self.shape[0] if self.index is None else len(self.index)
-        index = None if self.index is None else torch.tensor(self.index)[:, None]
+        rows = self.shape[0] if self.index is None or o.pyramid else len(self.index)
+        index = None if self.index is None else torch.tensor(self.index).view(len(self.index), -1)
         coords = self.layout(self._coordinates(o, rows).to(self.coords))
         if primitive == "vote":
             labels = torch.randint(-2, 3, self.shape) * 0x0101010101010101
@@ -83,9 +83,36 @@ class Case:
 
 ALL = "gather scatter contract"
 CASES = {
-    "trilinear": Case(ALL, (2, 2, 5, 6, 7), [1] * 3, [c.ZERO] * 3, (4, 5, 9), {"margin": 0.55}),
+    "trilinear": Case(
+        f"{ALL} gradients", (2, 2, 5, 6, 7), [1] * 3, [c.ZERO] * 3, (4, 5, 9), {"margin": 0.55}
+    ),
     "perspective": Case(
-        ALL, (2, 2, 5, 6), [1, 2], [c.DCT2, c.DFT], options={"source": c.PROJECTIVE, "margin": 1e20}
+        f"{ALL} gradients",
+        (2, 2, 5, 6),
+        [1, 2],
+        [c.DCT2, c.DFT],
+        options={"source": c.PROJECTIVE, "margin": 1e20},
+    ),
+    "pyramid": Case(
+        "gather scatter contract gradients",
+        (2, 32, 26),
+        [1, 1],
+        [c.ZERO] * 2,
+        (9, 6),
+        {"pyramid": True, "units": c.FRACTIONS, "reduce": True},
+        weight=F32,
+        index=[[4, 5, 6], [2, 3, 0]],
+        layout=channels_last,
+    ),
+    "pyramid-with-a-bad-level": Case(
+        "gather",
+        (1, 1, 30),
+        [2, 0, 3],
+        [c.DCT2] * 3,
+        (20, 3),
+        {"pyramid": True, "units": c.EDGES, "margin": 0.55},
+        coords=F64,
+        index=[[2, 3, 4, 6], [2, 2, 2, 23], [1, 1, 5, 0]],
     ),
     "photograph": Case(
         "gather",

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from interpol._backends import twin
-from interpol._backends.cuda import Cuda, points, sums
+from interpol._backends.cuda import points, sums
 from interpol._core import codes
 from interpol._core.options import Options
 from tests.gpu.cases import CASES, F32, F64, assert_same
+from tests.gpu.stand_ins import trusting
 
 
 def push(backend, values, coords, size):
@@ -31,18 +32,18 @@ def crowded(dtype):
 
 def test_the_atomic_push_depends_on_the_order_of_threads(host):
     arguments = crowded(F32)
-    assert len(under_shuffles(host, lambda: push(Cuda(host), *arguments))) > 1
+    assert len(under_shuffles(host, lambda: push(trusting(host), *arguments))) > 1
 
 
 @pytest.mark.parametrize("dtype", [F32, F64])
 def test_the_deterministic_push_does_not(host, deterministic, dtype):
     arguments = crowded(dtype)
-    assert len(under_shuffles(host, lambda: push(Cuda(host), *arguments))) == 1
+    assert len(under_shuffles(host, lambda: push(trusting(host), *arguments))) == 1
 
 
 def test_nor_does_the_gradient_of_a_matrix(host):
     arguments = CASES["affine"].arguments("contract")
-    assert len(under_shuffles(host, lambda: Cuda(host).contract(*arguments)[0])) == 1
+    assert len(under_shuffles(host, lambda: trusting(host).contract(*arguments)[0])) == 1
 
 
 @pytest.mark.parametrize("name", ["trilinear", "wide-half-rois", "slopes-of-displacements"])

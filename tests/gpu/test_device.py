@@ -11,7 +11,7 @@ from interpol._core import codes
 from interpol._core.options import Options
 from interpol.primitives import _points_operators as points
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.real_gpu]
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +89,7 @@ def test_a_graph_replays_on_new_inputs(mode):
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_nothing_synchronises(mode):
     image, grid = operands()
+    step(image, grid)  # The checks at first use wait.
     with no_synchronising():
         results = step(image, grid)
     assert_as_on_cpu(results, image, grid)
@@ -98,6 +99,7 @@ def test_nothing_synchronises(mode):
 def test_a_bad_image_index_gives_nan_without_synchronising():
     image, grid = operands()
     index, o = torch.tensor([[1], [2]]).cuda(), Options(image.dtype, [1, 1], [codes.DFT] * 2, [])
+    points.gather(image, grid, None, None, o)
     with no_synchronising():
         out = points.gather(image, grid, None, index, o)
     assert out[0].isfinite().all()

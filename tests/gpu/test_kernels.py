@@ -7,12 +7,13 @@ import pytest
 import torch
 
 from interpol._backends import twin
-from interpol._backends.cuda import Cuda, launcher, points, prefilter, sources
+from interpol._backends.cuda import launcher, points, prefilter, sources
 from interpol._backends.structs import TYPES
 from interpol._core import codes
 from interpol._core.options import FilterOptions, Options
 from tests.gpu import shim
 from tests.gpu.cases import CALLS, CASES, F32, F64, Case, assert_same, channels_last
+from tests.gpu.stand_ins import trusting
 
 TWIN = twin.BACKEND
 
@@ -34,7 +35,7 @@ def replanned():
 @pytest.mark.parametrize(("name", "primitive"), CALLS)
 def test_points_match_the_twin(kernels, name, primitive):
     got = check(kernels, primitive, *CASES[name].arguments(primitive))
-    result = torch.cat([t.flatten() for t in got]) if primitive == "contract" else got
+    result = torch.cat([t.flatten() for t in got]) if isinstance(got, tuple) else got
     assert len(result.double().nan_to_num().unique()) > 2
 
 
@@ -98,13 +99,13 @@ def test_a_misaligned_image_takes_narrow_loads(host):
     whole = channels_last(torch.randn(1, 12, 4, 5))
     coords, o = 4 * torch.rand(1, 9, 2), Options(F32, [1, 1], [codes.DFT] * 2, [])
     for first, width in [(4, 4), (2, 2)]:
-        check(Cuda(host), "gather", whole[:, first : first + 8], coords, None, None, o)
+        check(trusting(host), "gather", whole[:, first : first + 8], coords, None, None, o)
         assert host.launches[-1][0].expression.endswith(f" {width}, 1>>")
 
 
 def test_the_shim_stops_a_read_beyond_a_tensor(host):
     image, coords, _, _, o = CASES["trilinear"].arguments("gather")
-    backend = Cuda(host)
+    backend = trusting(host)
     backend.run = lambda name, call, image, *rest: points.run(host, name, call, image[:1], *rest)
     with pytest.raises(shim.ShimError, match="AddressSanitizer"):
         backend.gather(image, coords, None, None, o)
@@ -136,3 +137,11 @@ def test_prefilter_loops_over_lines_with_64_bit_offsets(kernels, monkeypatch, sh
     monkeypatch.setattr(launcher, "MAX_BLOCKS", 1)
     monkeypatch.setattr(prefilter, "index_type", lambda span: "long long")
     check(kernels, "prefilter", torch.randn(shape), FilterOptions(F32, [5], [codes.DFT], [-2]))
+
+
+@pytest.mark.parametrize("bound", [codes.ZERO, codes.DCT1, codes.DFT])
+@pytest.mark.parametrize(("order", "dtype", "side"), [(3, F32, 263), (7, F64, 1031)])
+def test_long_lines_are_filtered_in_segments(kernels, order, dtype, side, bound):
+    o = FilterOptions(dtype, [order] * 2, [bound] * 2, [-1, -2])
+    check(kernels, "prefilter", torch.randn(side, 3, dtype=dtype), o)
+    check(kernels, "prefilter", torch.randn(3, side, dtype=dtype), o)

@@ -6,12 +6,13 @@ import shutil
 import pytest
 import torch
 
-from interpol._backends.cuda import Cuda, launcher, sources
+from interpol._backends.cuda import launcher, sources
 from interpol._backends.structs import TYPES
 from interpol._core import codes
 from interpol._core.options import FilterOptions
 from tests.gpu.cases import CALLS, CASES, F16, F32, F64, Case, channels_last
 from tests.gpu.nvrtc import Recorder, compile_for
+from tests.gpu.stand_ins import trusting
 
 pytest.importorskip("cupy")
 
@@ -20,7 +21,7 @@ ARCHITECTURES = (80, 90)
 
 def kernels_of(primitive, *arguments):
     recorder = Recorder()
-    getattr(Cuda(recorder), primitive)(*arguments)
+    getattr(trusting(recorder), primitive)(*arguments)
     return recorder.kernels
 
 
@@ -56,6 +57,11 @@ def test_the_covering_set_compiles(name, primitive, arch):
     compiled(kernels_of(primitive, *CASES[name].arguments(primitive)), [arch])
 
 
+def test_one_kernel_serves_every_bound():
+    cases = [Case("gather", (1, 1, 5, 5), [1, 1], [bound] * 2) for bound in range(7)]
+    assert len({kernels_of("gather", *case.arguments("gather"))[0] for case in cases}) == 1
+
+
 def test_the_deterministic_push_compiles(deterministic):
     assert_in_registers(kernels_of("scatter", *CASES["trilinear"].arguments("scatter")))
     compiled(kernels_of("scatter", *CASES["slopes-of-displacements"].arguments("scatter")))
@@ -64,6 +70,7 @@ def test_the_deterministic_push_compiles(deterministic):
 @pytest.mark.parametrize(("order", "dtype"), [(3, F32), (7, F64)])
 def test_the_prefilter_uses_no_local_memory(order, dtype):
     o = FilterOptions(dtype, [order] * 2, [codes.DCT2] * 2, [-1, -2])
+    assert_in_registers(kernels_of("prefilter", torch.zeros(2000, 9, dtype=dtype), o))
     assert_in_registers(kernels_of("prefilter", torch.zeros(9, 9, dtype=dtype), o))
 
 
@@ -88,7 +95,7 @@ def test_a_huge_image_gets_64_bit_offsets():
     recorder.device = meta = torch.device("meta")
     for side, index in [(800, "int"), (850, "long long")]:
         image = torch.empty(2, 2, side, side, side, device=meta)
-        Cuda(recorder).gather(image, coords.to(meta), None, None, o)
+        trusting(recorder).gather(image, coords.to(meta), None, None, o)
         assert f"Spec<float, {index}," in recorder.kernels[-1].expression
     assert_in_registers(recorder.kernels[-1:])
 
@@ -101,7 +108,7 @@ def test_channels_last_is_read_16_bytes_at_a_time(dtype):
     (kernel,) = kernels_of("gather", *case.arguments("gather"))
     ptx = compile_for(kernel, 80, ptx=True).code
     assert len(re.findall(rb"ld\.global\.nc\.v4\.[ubf]32", ptx)) >= 4
-    assert not re.search(rb"(add|mul|fma)[a-z.]*\.f64", ptx)
+    assert b"cvt.rn.f32.f64" not in ptx.replace(b".ftz", b"")  # The floats come ready.
 
 
 def test_the_cached_source_changes_with_a_header(tmp_path, monkeypatch):

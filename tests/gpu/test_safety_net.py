@@ -2,6 +2,9 @@
 
 import contextlib
 import ctypes
+import functools
+import os
+import subprocess
 import sys
 import types
 
@@ -10,34 +13,24 @@ import pytest
 import torch
 
 import interpol
-from interpol import _backends
 from interpol._backends import cuda
 from interpol._backends.compiled import UnavailableError
 from interpol._backends.cuda import driver, launcher, sources
-from interpol._core.recent import Recent
-from interpol._dispatch import replay
-from tests.gpu import __main__ as command
 from tests.gpu.nvrtc import Recorder
+from tests.gpu.stand_ins import serving
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="is about a missing GPU")
 
 
 @pytest.fixture
-def serve(monkeypatch):
+def serve():
     """Makes the CUDA back end the default for CPU tensors, on the launcher that is given."""
 
     def install(make_launcher):
-        def load(device):
-            backend = cuda.Cuda(make_launcher())
-            backend.launcher()
-            return backend
+        stack.enter_context(serving(functools.cache(lambda: cuda.Cuda(make_launcher()))))
 
-        monkeypatch.setitem(_backends.BACKENDS, "cuda", ("cpu", load))
-        monkeypatch.setitem(_backends.DEFAULTS, "cpu", "cuda")
-        monkeypatch.setattr(_backends, "_resolved", {})
-        monkeypatch.setattr(replay, "_launches", Recent())
-
-    return install
+    with contextlib.ExitStack() as stack:
+        yield install
 
 
 @pytest.fixture
@@ -51,21 +44,13 @@ def pretend_gpu(monkeypatch):
         yield
         state.device = None
 
-    def current_stream(which):
-        return types.SimpleNamespace(__cuda_stream__=lambda: (0, state.handle))
-
     monkeypatch.setattr(torch.cuda, "device", device)
-    monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda which: "no GPU")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 7 if state.device is None else None)
+    monkeypatch.setattr(
+        torch._C, "_cuda_getCurrentRawStream", lambda _: state.handle, raising=False
+    )
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     return state
-
-
-class Idle(Recorder):
-    """Its kernels seem to launch, and do nothing."""
-
-    def capturing(self):
-        return False
 
 
 def cupy_launcher():
@@ -93,10 +78,42 @@ def test_a_missing_cupy_names_the_extra(serve, monkeypatch):
 
 
 def test_an_old_cupy_is_refused(serve, monkeypatch):
-    old = types.SimpleNamespace(__version__="13.6", cuda=types.SimpleNamespace(Stream=object))
+    old = types.SimpleNamespace(__version__="14.1.0")
     monkeypatch.setitem(sys.modules, "cupy", old)
     serve(cupy_launcher)
-    assert_falls_back_once("CuPy 14 or later is needed, found 13.6")
+    assert_falls_back_once("CuPy 14.2 or later is needed, found 14.1")
+
+
+def test_a_cache_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    script = "from interpol._backends.cuda.driver import import_cupy; import_cupy()"
+    environment = os.environ | {"CUPY_CACHE_DIR": str(tmp_path / "file" / "cache")}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert b"set CUPY_CACHE_DIR" in done.stderr
+
+
+def test_a_lack_of_memory_is_raised_and_passes(pretend_gpu):
+    cupy, real = pytest.importorskip("cupy"), cupy_launcher()
+    errors = [None, cupy.cuda.runtime.CUDARuntimeError(2), cupy.cuda.memory.OutOfMemoryError(1, 1)]
+
+    def raw_module(**keywords):
+        if error := errors.pop():
+            raise error
+        return types.SimpleNamespace(get_function=lambda name: lambda *args, stream: None)
+
+    real._cupy = types.SimpleNamespace(RawModule=raw_module, cuda=cupy.cuda)
+    for _ in range(2):
+        with pytest.raises(torch.OutOfMemoryError):
+            real.launch(launcher._UPLOAD, 1, launcher.UploadParams())
+    real.launch(launcher._UPLOAD, 1, launcher.UploadParams())
+    assert not errors
+
+
+def test_info_makes_no_context(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for name in "_lazy_init", "is_available":
+        monkeypatch.setattr(torch.cuda, name, None)
+    assert interpol.backend.info().active["cuda"] == "cuda"
 
 
 @without_gpu
@@ -104,34 +121,6 @@ def test_a_failure_within_cupy_is_reported(serve, pretend_gpu):
     pytest.importorskip("cupy")
     serve(cupy_launcher)
     assert_falls_back_once("could not compile interpol::gather<.*cudaError")
-
-
-def test_a_wrong_answer_is_caught(serve):
-    serve(Idle)
-    assert_falls_back_once(r"a test kernel gave \[\[0.0, 0.0, 0.0\]\]")
-
-
-def test_a_later_failure_falls_back_too(serve, host, monkeypatch):
-    enqueue = host.enqueue
-
-    def fail_after_the_check(kernel, blocks, params, tensors):
-        if params.plan.points != 3:
-            raise UnavailableError("could not launch")
-        enqueue(kernel, blocks, params, tensors)
-
-    monkeypatch.setattr(host, "enqueue", fail_after_the_check)
-    serve(lambda: host)
-    assert interpol.backend.info().active["cpu"] == "cuda"
-    assert_falls_back_once("could not launch")
-    assert interpol.backend.info().active["cpu"] == "torchscript"
-
-
-def test_the_check_runs_once_and_not_under_capture(serve, host, monkeypatch):
-    serve(lambda: host)
-    for capturing, launches in [(True, 1), (False, 3), (False, 4)]:
-        monkeypatch.setattr(host, "capturing", lambda capturing=capturing: capturing)
-        assert pull() == 15
-        assert len(host.launches) == launches
 
 
 def test_a_repeated_push_follows_the_deterministic_mode(serve, host, request):
@@ -153,7 +142,7 @@ def test_without_a_gpu_the_name_raises_and_info_says_why():
 
 def test_a_tensor_on_another_device_is_refused():
     with pytest.raises(ValueError, match="expected target on cpu, got it on meta"):
-        Idle().launch(
+        Recorder().launch(
             launcher._UPLOAD, 1, launcher.UploadParams(), target=torch.empty(1, device="meta")
         )
 
@@ -171,26 +160,17 @@ def test_the_sources_are_found_in_a_wheel(tmp_path, monkeypatch):
 def test_a_launch_takes_the_current_stream_and_one_struct(pretend_gpu, monkeypatch):
     """CuPy's own constructors see the arguments. Only what needs a driver is replaced."""
     cupy = pytest.importorskip("cupy")
-    modules, calls, streams = [], [], []
+    modules, calls = [], []
 
-    def function(grid, block, arguments):
-        calls.append((pretend_gpu.device, streams[-1], grid, block, arguments))
+    def function(grid, block, arguments, stream):
+        calls.append((pretend_gpu.device, stream.ptr, grid, block, arguments))
 
     def raw_module(**keywords):
         modules.append(cupy.RawModule(**keywords))
         return types.SimpleNamespace(get_function={"interpol::upload": function}.__getitem__)
 
-    @contextlib.contextmanager
-    def from_external(stream):
-        streams.append(cupy.cuda.Stream.from_external(stream).ptr)
-        yield
-        streams.pop()
-
     real = cupy_launcher()
-    stream = types.SimpleNamespace(from_external=from_external)
-    real._cupy = types.SimpleNamespace(
-        RawModule=raw_module, cuda=types.SimpleNamespace(Stream=stream)
-    )
+    real._cupy = types.SimpleNamespace(RawModule=raw_module, cuda=cupy.cuda)
     target, params = torch.empty(300), launcher.UploadParams(count=300)
     for pretend_gpu.handle in (0, 5678):
         real.launch(launcher._UPLOAD, 300, params, target=target)
@@ -203,10 +183,3 @@ def test_a_launch_takes_the_current_stream_and_one_struct(pretend_gpu, monkeypat
     assert (argument.size, argument.nbytes) == (1, ctypes.sizeof(params))
     packed = launcher.UploadParams.from_buffer_copy(argument.tobytes())
     assert (packed.target, packed.count, params.target) == (target.data_ptr(), 300, None)
-
-
-@without_gpu
-def test_the_gpu_command_says_that_it_ran_nothing(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["tests.gpu"])
-    with pytest.raises(SystemExit, match=r"Nothing was run.*no CUDA device"):
-        command.main()

@@ -13,6 +13,7 @@ from interpol._core import codes
 from interpol._core.tables import TableOperands, TableOptions
 from interpol.functional import interpolate
 from tests.gpu.cases import F16, F32, F64, assert_same, channels_last
+from tests.gpu.stand_ins import trusting
 from tests.gpu.test_nvrtc import assert_in_registers, kernels_of
 
 ROIS = torch.tensor([[1, 0.3, 0.6, 4.2, 3.9], [0, -3, 1, 30, 9.5], [0, 1, math.nan, 2, 2]])
@@ -57,6 +58,12 @@ CASES = {
     "ps_roi_pool": (lambda x: ops.ps_roi_pool(x, ROIS, 2), (2, 4, 5, 6), F32),
     "pyramid": (pyramid, (2, 1, 6, 6), F32),
     "bilinear": (lambda x: interpolate(x, (7, 3), mode="bilinear"), (2, 5, 4, 6), F32),
+    "trilinear": (lambda x: interpolate(x, (3, 7, 4), mode="trilinear"), (1, 2, 4, 3, 6), F16),
+    "levels": (
+        lambda x: interpol.resize(x, shape=[7, 9], anchor="e", bound="zero", labels=False),
+        (2, 1, 4, 5),
+        torch.int16,
+    ),
     "lanczos": (lambda x: interpolate(x, 3, mode="lanczos", antialias=True), (1, 1, 9, 8), F32),
     "bytes": (lambda x: interpolate(x, (7, 3), mode="bicubic"), (1, 3, 4, 6), torch.uint8),
     "long-area": (lambda x: interpolate(x, 1, mode="area"), (1, 1, 600), F32),
@@ -96,6 +103,14 @@ def test_kernels_match_the_twin(kernels, case):
             assert_same(kernels.tables(*arguments), twin.BACKEND.tables(*arguments))
 
 
+@pytest.mark.parametrize("name", ["bilinear", "trilinear"])
+def test_a_thread_resizes_several_lines(kernels, monkeypatch, name):
+    monkeypatch.setattr(cuda.tables, "BUSY", 14)
+    arguments = calls_of(*CASES[name])[0]
+    with torch.no_grad():
+        assert_same(kernels.tables(*arguments), twin.BACKEND.tables(*arguments))
+
+
 @each_case
 def test_kernels_compile(case):
     with torch.no_grad():
@@ -121,7 +136,7 @@ def test_the_adjoint_is_deterministic_when_asked(host, request):
 
     def twice():
         for host.seed in (1, 2):
-            yield cuda.Cuda(host).tables(*arguments)
+            yield trusting(host).tables(*arguments)
 
     assert not torch.equal(*twice())
     request.getfixturevalue("deterministic")
@@ -132,6 +147,7 @@ def test_the_adjoint_is_deterministic_when_asked(host, request):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @pytest.mark.parametrize("f", [ops.roi_align, ops.ps_roi_align, ops.roi_pool, ops.ps_roi_pool])
 def test_pooling_does_not_wait_for_the_device(f):

@@ -4,24 +4,11 @@ import pytest
 import torch
 
 from interpol import ops, testing
-from interpol.ops.deformable import attention as _attention
 from tests.dispatch.transforms import assert_same, backward, leaves
 from tests.ops import loops
 
 attend = ops.multi_scale_deformable_attention
 SHAPES, STARTS = [(3, 4), (2, 1)], [0, 12]
-
-
-def never(tensor: torch.Tensor) -> bool:
-    return False
-
-
-@pytest.fixture(params=["levels", "table"])
-def route(request, monkeypatch):
-    """The second is taken where the shapes cannot be read, as on a GPU."""
-    if request.param == "table":
-        monkeypatch.setattr(_attention, "is_readable", never)
-    return request.param
 
 
 def operands(positions=14, batch=2, queries=3):
@@ -37,7 +24,7 @@ def ours(value, locations, weights, starts=STARTS, shapes=SHAPES, order=1):
 
 
 @pytest.mark.parametrize("order", range(4))
-def test_against_loops(route, order):
+def test_against_loops(order):
     inputs = operands(queries=2)
     assert_same(
         backward(lambda *xs: ours(*xs, order=order), inputs),
@@ -45,18 +32,17 @@ def test_against_loops(route, order):
     )
 
 
-def test_back_ends_and_layouts(route, engine):
+def test_back_ends_and_layouts(engine):
     inputs = operands()
     relaid = [t.transpose(1, -1).contiguous().transpose(1, -1) for t in inputs]
     assert_same(backward(engine.wrap(ours), relaid), backward(ours, inputs))
     testing.assert_backends_agree(ours, leaves(inputs))
 
 
-def test_forms_of_the_levels(route):
+def test_forms_of_the_levels():
     value, *rest = operands()
     expected = ours(value, *rest)
-    # TorchScript keeps what it compiles, so it must not see the patch.
-    for function in [attend, torch.jit.script(attend)] if route == "levels" else [attend]:
+    for function in [attend, torch.jit.script(attend)]:
         for shapes in SHAPES, torch.tensor(SHAPES, dtype=torch.int32):
             for starts in None, torch.tensor(STARTS):
                 assert_same(function(value, shapes, starts, *rest), expected)
@@ -64,11 +50,11 @@ def test_forms_of_the_levels(route):
     assert_same(ours(scattered, *rest, starts=[5, 0]), expected)
 
 
-def test_gradcheck(route):
+def test_gradcheck():
     testing.gradcheck(ours, leaves(operands()), derivatives=2, fast_mode=True)
 
 
-def test_wild_locations(route):
+def test_wild_locations():
     value, locations, weights = operands()
     locations[0, 0, 0, 0, 0, 0], locations[1, 0, 0, 1, 0, 1] = -5, 5
     expected = ours(value, locations, weights)
@@ -79,7 +65,7 @@ def test_wild_locations(route):
     assert torch.autograd.grad(out.sum(), value)[0].isfinite().all()
 
 
-def test_empty_and_half_operands(route):
+def test_empty_and_half_operands():
     assert backward(ours, operands(batch=0))[0].shape == (0, 3, 18)
     assert backward(ours, operands(queries=0))[0].shape == (2, 0, 18)
     value, *rest = (t.float() for t in operands())
@@ -93,8 +79,8 @@ def test_empty_and_half_operands(route):
     ("shapes", "starts"),
     [(SHAPES, [0, 13]), (SHAPES, [-1, 12]), ([(3, 4), (0, 1)], STARTS), ([(3, 4), (1, 1)], None)],
 )
-def test_levels_that_do_not_fit(route, shapes, starts):
-    with pytest.raises(RuntimeError if route == "levels" else IndexError):
+def test_levels_that_do_not_fit(shapes, starts):
+    with pytest.raises(RuntimeError, match="level"):
         ours(*operands(), starts, shapes)
 
 

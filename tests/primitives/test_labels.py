@@ -70,7 +70,7 @@ def test_fill_is_the_label_where_nothing_votes(engine):
         0,
     ]
     for fill in -1, 256, 0.5, torch.nan:
-        with pytest.raises(ValueError, match="fill must be a whole number, 0 to 255"):
+        with pytest.raises(ValueError, match="fill must be a whole number from 0 to 255"):
             engine.grid_pull(torch.tensor([5, 2], dtype=torch.uint8), grid, fill=fill)
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import ctypes
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from interpol._backends.cuda.sources import Kernel
 THREADS = 128  # kThreads in cuda/device/kernel.h
 WARP = 32
 
+# Threads that keep a large GPU busy. It does not depend on the GPU, so neither do the sums.
+BUSY = 1 << 18
 # Enough to fill any GPU many times over. Beyond it threads loop, and set up only once.
 MAX_BLOCKS = 1 << 14
 
@@ -36,6 +39,8 @@ class Launcher(abc.ABC):
 
     device: torch.device
     detail: str
+    # Called before each launch. It raises for a kernel that must not run.
+    admit: Callable[[Kernel], None] = staticmethod(lambda kernel: None)
 
     @abc.abstractmethod
     def capturing(self) -> bool:
@@ -56,6 +61,7 @@ class Launcher(abc.ABC):
         """
         if threads == 0:
             return
+        self.admit(kernel)
         packed = kernel.params.from_buffer_copy(params)
         given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
         for name, tensor in given.items():

@@ -8,26 +8,33 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from interpol._backends.cuda.launcher import WARP, Launcher, index_type
+from interpol._backends.cuda.launcher import BUSY, WARP, Launcher, index_type
 from interpol._backends.cuda.sources import C_TYPES, Kernel, number_type, template
 from interpol._backends.cuda.sums import FixedPoint, add_in_fixed_point, fixed_point
 from interpol._backends.points import Call
-from interpol._backends.structs import MAX_DIMS, TYPES, Layout, Plan, Walk, fields
+from interpol._backends.structs import MAX_DIMS, TYPES, Axis, Layout, Plan, Walk, fields
 from interpol._core import codes
+from interpol._core.taps import degree_of
 
-_BUFFERS = ("image", "coords", "weight", "offsets", "values", "grad_coords", "grad_weight")
-_WEIGHTED, _SUMMED, _FILLED, _FLAT, _CHANNELS_LAST = 1, 2, 4, 8, 16
+_BUFFERS = (
+    "image",
+    "coords",
+    "weight",
+    "offsets",
+    "values",
+    "grad_coords",
+    "grad_weight",
+    "grad_image",
+)
 _ITEM_BYTES = {code: dtype.itemsize for dtype, code in TYPES.items()}
 _WIDEST_LOAD = 16
 
-# Threads that keep a large GPU busy. It does not depend on the GPU, so neither do the sums.
-BUSY = 1 << 18
 # Channels that repay a thread for finding a point's weights again.
 _CHANNELS_A_THREAD = 8
 
 
 class NarrowAxis(ctypes.Structure):
-    _fields_ = fields(ctypes.c_float, "scale shift low high")
+    _fields_ = fields(ctypes.c_float, "scale shift low high inner_low inner_high")
 
 
 class PointsParams(ctypes.Structure):
@@ -35,7 +42,9 @@ class PointsParams(ctypes.Structure):
         fields(Plan, "plan")
         + fields(NarrowAxis * MAX_DIMS, "narrow")
         + fields(ctypes.c_void_p, " ".join((*_BUFFERS, "sums")))
-        + fields(ctypes.c_int, "parts bits measuring")
+        + fields(ctypes.c_int, "parts bits measuring levels run")
+        + fields(ctypes.c_int64, "positions")
+        + fields(ctypes.c_float, "scale_growth shift_growth fill")
     )
 
 
@@ -43,10 +52,11 @@ class _Variant(NamedTuple):
     """What the plan does not say of a call."""
 
     weighted: bool
-    indexed: bool
+    rows: int  # of the index, or of a pyramid's table; 0 for none
     alignment: int  # in bytes, of each row of the tensor whose channels are loaded together
     grad_coords: bool
     grad_weight: bool
+    grad_image: bool
     deterministic: bool
 
 
@@ -61,14 +71,14 @@ def _strides(walk: Walk) -> list[int]:
     return [walk.stride[d] for d in range(walk.ndim) if walk.size[d] > 1]
 
 
-def _width(name: str, plan: Plan, v: _Variant) -> int:
+def _width(name: str, call: Call, plan: Plan, v: _Variant) -> int:
     """How many adjacent channels one load takes: of the values in a scatter, else of the image."""
     layout: Layout = plan.values if name == "scatter" else plan.image
     if name == "vote" or layout.channel != 1:
         return 1
     strides = [*_strides(layout.rows), *_strides(layout.points), layout.component]
     if name != "scatter":
-        strides += [axis.stride for axis in plan.axis[: plan.ndim] if axis.size > 1]
+        strides += [a.stride for a in plan.axis[: plan.ndim] if a.size > 1 or call.options.pyramid]
     # Each derivative takes registers for every channel of the load.
     most = (8, 4, 2)[min(plan.nu + v.grad_coords, 2)]
     return math.gcd(most, v.alignment // _ITEM_BYTES[layout.type], plan.channels, *strides)
@@ -86,14 +96,21 @@ def _spec(name: str, call: Call, plan: Plan, v: _Variant, width: int, lanes: int
     read = [plan.image, plan.coords, *[plan.weight] * v.weighted]
     read += [plan.values] * (name in ("scatter", "contract"))
     flat = all(layout.rows.ndim == layout.points.ndim == 1 for layout in read)
-    filled = (
-        name in ("gather", "contract")
-        and plan.fill != 0
-        and any(a.bound == codes.ZERO for a in axes)
-    )
+    filled = name in ("gather", "contract") and plan.fill != 0 and codes.ZERO in call.options.bound
     summed = name == "gather" and plan.reduce
     last = name == "gather" and plan.channels > 1 and plan.values.channel == 1
-    features = _WEIGHTED * v.weighted + _SUMMED * summed + _FILLED * filled + _FLAT * flat
+    pyramid = call.options.pyramid
+    # In the order of Feature in spec.h.
+    features = (
+        v.weighted,
+        summed,
+        filled,
+        flat,
+        last,
+        pyramid,
+        v.rows and not pyramid,
+        plan.normalised,
+    )
     stored = C_TYPES.__getitem__ if name == "vote" else number_type
     return template(
         "Spec",
@@ -105,12 +122,11 @@ def _spec(name: str, call: Call, plan: Plan, v: _Variant, width: int, lanes: int
         stored(plan.values.type),
         plan.ndim,
         hex(sum(axis.order << 4 * d for d, axis in enumerate(axes))),
-        hex(sum(axis.bound << 4 * d for d, axis in enumerate(axes))),
         plan.nu,
         plan.source,
         plan.lattice.ndim,
         plan.fold,
-        features + _CHANNELS_LAST * last,
+        sum(bool(has) << bit for bit, has in enumerate(features)),
         width,
         lanes,
     )
@@ -125,13 +141,32 @@ def _most_terms(plan: Plan, indexed: bool) -> int:
     return int(rows * plan.points * taps * plan.ndim**plan.nu)
 
 
+def _narrow(axis: Axis, fold: int) -> NarrowAxis:
+    """The interior is that of `set_interior` in cuda/common/point.h."""
+    degree = degree_of(axis.order)
+    reach = (degree - 1) / 2 if degree > 0 or fold == codes.NO_FOLD else 0
+    low = max(reach, axis.low)
+    high = min(axis.size - 1 - reach, axis.high) if axis.size < 1 << 22 else low
+    return NarrowAxis(axis.scale, axis.shift, axis.low, axis.high, low, high)
+
+
+def _params(call: Call, plan: Plan, v: _Variant) -> PointsParams:
+    narrow = tuple(_narrow(axis, plan.fold) for axis in plan.axis)
+    params = PointsParams(plan, narrow, parts=1, fill=plan.fill)
+    if call.options.pyramid:
+        params.levels, params.run = v.rows, call.shapes.points[-1] // v.rows
+        params.positions = call.shapes.spatial[0]
+        growth = (0, 0), (0.5, 0), (0.5, 0), (1, -1)  # By the code of the units.
+        params.scale_growth, params.shift_growth = growth[call.options.units]
+    return params
+
+
 @functools.lru_cache(maxsize=1024)
 def _prepare(name: str, call: Call, v: _Variant) -> _Launch:
     plan = call.plan
     assert plan is not None
-    narrow = (NarrowAxis(a.scale, a.shift, a.low, a.high) for a in plan.axis)
-    params = PointsParams(plan, tuple(narrow), parts=1)
-    width = _width(name, plan, v)
+    params = _params(call, plan, v)
+    width = _width(name, call, plan, v)
     lanes = _lanes(name, plan.channels, width)
     entry, fixed = name, None
     arguments: list[str | int] = [_spec(name, call, plan, v, width, lanes)]
@@ -139,17 +174,17 @@ def _prepare(name: str, call: Call, v: _Variant) -> _Launch:
 
     if name == "contract" and plan.source >= codes.MATRIX and v.grad_coords:
         entry = "contract_matrix"
-        arguments.append(v.grad_weight)
+        arguments += [v.grad_weight, v.grad_image]
         params.parts = -(-min(threads, BUSY) // (plan.rows * WARP))
         threads = plan.rows * params.parts * WARP
     elif name == "contract":
-        arguments += [v.grad_coords, v.grad_weight]
+        arguments += [v.grad_coords, v.grad_weight, v.grad_image]
     else:
         # Few points with many channels are split by channel too.
         params.parts = max(min(BUSY // threads, plan.channels // (lanes * _CHANNELS_A_THREAD)), 1)
         threads *= params.parts
     if name == "scatter":
-        fixed = fixed_point(_most_terms(plan, v.indexed), call.real) if v.deterministic else None
+        fixed = fixed_point(_most_terms(plan, v.rows > 0), call.real) if v.deterministic else None
         params.bits, limbs = fixed or (0, 0)
         arguments.append(limbs)
     return _Launch(
@@ -159,7 +194,9 @@ def _prepare(name: str, call: Call, v: _Variant) -> _Launch:
 
 def _alignment(tensor: Tensor, lookup: int) -> int:
     """Of the tensor's start, wherever an index into its first `lookup` axes puts it."""
-    steps = (tensor.stride(d) * tensor.itemsize for d in range(lookup) if tensor.size(d) > 1)
+    if lookup == 0:
+        return math.gcd(_WIDEST_LOAD, tensor.data_ptr())
+    steps = [tensor.stride(d) * tensor.itemsize for d in range(lookup) if tensor.size(d) > 1]
     return math.gcd(_WIDEST_LOAD, tensor.data_ptr(), *steps)
 
 
@@ -167,17 +204,16 @@ def run(launcher: Launcher, name: str, call: Call, *buffers: Tensor | None) -> N
     t = {key: tensor for key, tensor in zip(_BUFFERS, buffers, strict=False) if tensor is not None}
     scatters, indexed = name == "scatter", "offsets" in t
     lookup = len(call.shapes.images) if indexed and not scatters else 0
+    # Sums in fixed point are exact, however long.
+    exact = scatters and (torch.are_deterministic_algorithms_enabled() or call.plan.long_sums)  # type: ignore[union-attr]
     variant = _Variant(
         "weight" in t,
-        indexed,
+        t["offsets"].shape[0] if indexed else 0,
         _alignment(t["values" if scatters else "image"], lookup),
         "grad_coords" in t,
         "grad_weight" in t,
-        # Sums in fixed point are exact, however long.
-        scatters
-        and (
-            torch.are_deterministic_algorithms_enabled() or bool(call.plan and call.plan.long_sums)
-        ),
+        "grad_image" in t,
+        bool(exact),
     )
     kernel, threads, params, fixed = _prepare(name, call, variant)
     if scatters:

@@ -7,19 +7,21 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from interpol._backends.cuda.launcher import WARP, Launcher, index_type
+from interpol._backends.cuda.launcher import BUSY, WARP, Launcher, index_type
 from interpol._backends.cuda.sources import C_TYPES, Kernel, number_type, template
 from interpol._backends.cuda.sums import add_in_fixed_point, fixed_point
 from interpol._backends.structs import Tables, TooManyAxesError, fields
 from interpol._backends.tables import LONG_SUM, axis_by_axis, sum_dtype
 from interpol._core import boxes, codes
 from interpol._core.tables import TableOperands, TableOptions, is_separable, result_shape
+from interpol._core.taps import degree_of
 from interpol._core.types import laid_out, narrowed
 
 # Channels that share the cost of finding an output's taps.
 _WIDTH = 4
 # An output with more taps than this is faster axis by axis.
 _MOST_TAPS = 64
+_TAPS_IN_REGISTERS, _OUTPUTS_A_THREAD = 16, 32
 # No launch that ends adds more terms than this.
 _MOST_TERMS = 1 << 50
 _TABLES = "taps0 taps1 taps2 weights0 weights1 weights2"
@@ -30,7 +32,7 @@ class TablesParams(ctypes.Structure):
         fields(Tables, "plan")
         + fields(ctypes.c_void_p, f"source values gradient index level start step {_TABLES} sums")
         + fields(ctypes.c_double * 3, "shared_start shared_step")
-        + fields(ctypes.c_int, "bits measuring")
+        + fields(ctypes.c_int, "bits measuring lines planes")
     )
 
 
@@ -79,6 +81,24 @@ def by_axes(tables: Callable[..., Tensor], x: TableOperands, o: TableOptions) ->
     return laid_out(out, o.channels_last).clone()
 
 
+def _is_plain_resize(p: Tables, x: TableOperands) -> bool:
+    """Whether the call suits `tables_resize`, which keeps an output's taps in registers."""
+    orders = {axis.order for axis in p.axis[: p.ndim]}
+    if (
+        p.filter != codes.POINT
+        or p.tables > 1
+        or not x.sources
+        or x.level is not None
+        or len(orders) > 1
+    ):
+        return False
+    even = p.rows == 1 or p.channels == 1 or p.image_stride == p.channels * p.channel_stride
+    few = (degree_of(*orders) + 1) ** p.ndim <= _TAPS_IN_REGISTERS
+    return (
+        even and few and x.image_index is None and not (p.channels_last or p.bin_stride or p.lost)
+    )
+
+
 def run(launcher: Launcher, p: Tables, x: TableOperands, out: Tensor) -> None:
     if p.ndim > 3:
         raise TooManyAxesError
@@ -117,7 +137,14 @@ def run(launcher: Launcher, p: Tables, x: TableOperands, out: Tensor) -> None:
         launcher.launch(kernel, threads, params, **tensors, **more)
 
     threads = p.rows * p.bins * -(-p.channels // width)
-    if p.result == codes.VALUES:
+    if p.result == codes.VALUES and _is_plain_resize(p, x):
+        planes, columns = p.rows * p.channels, axes[-1].outputs
+        work = min(max(planes * p.bins // BUSY, 1), _OUTPUTS_A_THREAD)
+        params.planes = min(planes, max(work, 4))
+        params.lines = max(work // params.planes, 1)
+        runs = -(-p.bins // columns // params.lines) * -(-planes // params.planes)
+        launch("tables_resize", columns * runs)
+    elif p.result == codes.VALUES:
         launch("tables_sum", threads)
     elif p.result == codes.WEIGHTS:
         launch(

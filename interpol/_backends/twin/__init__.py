@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interpol._backends import derived
 from interpol._backends.overlap import by_score
 from interpol._backends.tables import axis_by_axis, check_values, sum_dtype
 from interpol._backends.twin import onnx, overlap, points, prefilter, regions, tables
@@ -71,11 +72,11 @@ class Twin:
     name = "torchscript"
     detail = "any device"
 
-    def __init__(self, exporting: bool) -> None:
-        self._exporting = exporting
+    def __init__(self, exporting: bool, scripts: bool = False) -> None:
+        self._exporting, self._scripts = exporting, scripts
 
     def _run(self, function: Callable[..., Any], *args: Any) -> Any:
-        if self._exporting:
+        if not self._scripts:
             return function(*args)
         # Profiling and fusing costs seconds for each new shape, and gains nothing here.
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
@@ -155,6 +156,9 @@ class Twin:
             _fresh(outs[0].reshape(shapes[0]), coords.dtype),
             _fresh(outs[1].reshape(shapes[1]), (coords if weight is None else weight).dtype),
         )
+
+    def gradients(self, *args: Any) -> tuple[Tensor, ...]:
+        return derived.gradients(self, *args)
 
     def prefilter(self, source: Tensor, o: FilterOptions) -> Tensor:
         shape, real = list(source.shape), real_dtype([source.dtype, o.dtype])
@@ -238,5 +242,7 @@ class Twin:
         return by_score(functools.partial(self._run, overlap.keeps), *operands)
 
 
-BACKEND = Twin(exporting=False)
+BACKEND = Twin(exporting=False, scripts=True)
+# Scripting takes seconds, which a few tiny calls do not repay.
+UNSCRIPTED = Twin(exporting=False)
 EXPORTER = Twin(exporting=True)

@@ -28,7 +28,7 @@ class Points(NamedTuple):
     coords: Rows
     weight: Rows | None
     start: Tensor  # of each row's image, or -1
-    sizes: Tensor  # of the image
+    sizes: Tensor  # of the image; or for a pyramid (D + 1, L), each level's sizes and its start
     spare: Tensor  # the index of the extra sample
     shapes: Shapes
     real: torch.dtype
@@ -71,17 +71,23 @@ def prepare(
 ) -> Points:
     count, volume = _product(s.points), _product(s.spatial)
     tail = coords_shape(o, s.points if o.source >= codes.MATRIX else [count])
-    if index is None:
+    if index is None or o.pyramid:
         start = _numbered(s.images, s.batch, coords.device) * volume
     else:
         strides = [_product(s.images[i + 1 :]) * volume for i in range(len(s.images))]
         start = locate_images(index, s, strides)
     zero = coords.new_zeros([], dtype=torch.int64)
+    sizes = torch.stack([zero + n for n in s.spatial])
+    if index is not None and o.pyramid:
+        table = index.to(coords.device, torch.int64)
+        shapes, first = table[:, :-1], table[:, -1:]
+        fits = (shapes > 0).all(1, True) & (first >= 0) & (first + shapes.prod(1, True) <= volume)
+        sizes = torch.cat([shapes.clamp(min=1), torch.where(fits, first, -1)], 1).t()
     return Points(
         _rows(coords, s.batch, tail),
         None if weight is None else _rows(weight, s.batch, [count]),
         start,
-        torch.stack([zero + n for n in s.spatial]),
+        sizes,
         zero + _product(s.images) * volume,
         s,
         real,
@@ -128,7 +134,14 @@ def _locate(p: Points, span: Span, o: Options, nu: int, dtype: torch.dtype) -> c
         if o.source == codes.DISPLACEMENT:
             x = x + _lattice(p, span)[:, :-1]
     start = p.start[span.row : span.row_end, None].expand(-1, x.shape[1]).reshape(-1)
-    return chunk.locate(x.flatten(0, 1), start, p.sizes, p.spare, o, nu, dtype)
+    sizes = p.sizes
+    if o.pyramid:
+        count = p.shapes.points[-1]
+        place = torch.arange(span.point, span.point_end, device=start.device) % count
+        level = torch.div(place * sizes.shape[1], count, rounding_mode="trunc")
+        sizes = sizes.index_select(1, level.expand(x.shape[0], -1).reshape(-1))
+        start = torch.where(sizes[-1] < 0, -1, start + sizes[-1])
+    return chunk.locate(x.flatten(0, 1), start, sizes, p.spare, o, nu, dtype)
 
 
 def _weighted(values: Tensor, p: Points, span: Span) -> Tensor:

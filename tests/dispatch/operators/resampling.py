@@ -31,7 +31,9 @@ def affine_push(input, matrix, **options):
 
 
 def perspective_pull(input: Tensor, matrix: Tensor, interpolation: int) -> Tensor:
-    whole = torch.cat([matrix, 0.1 * matrix[:, :1] + torch.eye(3, dtype=matrix.dtype)[2:]], 1)
+    whole = torch.cat(
+        [matrix, 0.1 * matrix[:, :1] + (torch.arange(3, device=matrix.device) == 2)], 1
+    )
     return interpol.perspective_pull(input, whole, None, interpolation, "dct2", True)
 
 
