@@ -25,6 +25,9 @@ _SECOND_FINEST, _STIFFEST = 1.6, 200.0
 _WEAK = 0.5
 # A step that raises the agreement by this much is followed by one that is so many times softer.
 _WORTHWHILE, _SOFTER = 0.07, 8
+# Above this agreement, images have little noise. A fit of the finest level that then makes up this
+# share of what they lack is more than blur could explain.
+_CLEAN, _DECISIVE = 0.9, 1 / 3
 # A rise in the local agreement between these is less and less likely to be noise.
 _LOCAL_RISE = 0.05, 0.15
 
@@ -107,11 +110,13 @@ class Deformer:
         # No finer level can tell whether the finest takes blur or noise for deformation. So if no
         # step has held up, it only refines the places that did, and the level before judges it.
         unproven = not finer and not self.supported and len(sizes) > 1
-        if unproven and self.found is None and self.stage.blind and pair.guide is None:
+        alone = _Judge(pair, matrix, self.found) if unproven else None
+        clean = alone is not None and alone.before > _CLEAN
+        if unproven and self.found is None and self.stage.blind and not (pair.guide or clean):
             return levels
         others = finer[:2] or [sizes[-1 - unproven]]
         judges = [_Judge(self.images.pair(s, matrix), matrix, self.found) for s in others]
-        own = _Judge(pair, matrix, self.found) if unproven else judges[-1]
+        own = alone or judges[-1]
         first = self._stiffness(len(finer), own.before)
         for stiffness in (first, first / _SOFTER)[self._soft_paid :]:
             # Control points need only be as close as the stiffness lets the field bend.
@@ -127,7 +132,8 @@ class Deformer:
                 rise += float(start.misfit(pair, matrix) - new.misfit(pair, matrix))
             # The first step must gain a hundredth of the agreement, or a seventh of what it lacks.
             margin = 0 if self.supported else min(before / 100, (1 - before) / 7)
-            if rise > margin or (not self.stage.blind and judges[-1].lowers(self.stage.loss)):
+            holds = rise > margin or (clean and own.rise(new) > _DECISIVE * (1 - own.before))
+            if holds or (not self.stage.blind and judges[-1].lowers(self.stage.loss)):
                 self.found, self.supported = new, True
             elif (support := judges[-1].support()).any():
                 self.found = start.towards(new.weight, start.on_lattice(support))
