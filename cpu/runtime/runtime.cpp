@@ -64,9 +64,13 @@ INTERPOL_EXPORT void interpol_use_threads(ParallelFor run, GetNumThreads count) 
 
 INTERPOL_EXPORT int interpol_has_avx2() {
 #if defined(__x86_64__)
+  // Not __builtin_cpu_supports, which needs a part of the compiler's runtime that Zig may lack.
   unsigned a, b, c, d;
-  const bool f16c = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
-  return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  constexpr unsigned kNeeded = bit_F16C | bit_FMA | bit_AVX | bit_OSXSAVE;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || (c & kNeeded) != kNeeded) return 0;
+  asm("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
+  const bool system_saves_vectors = (a & 6) == 6;
+  return system_saves_vectors && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & bit_AVX2);
 #else
   return 0;
 #endif

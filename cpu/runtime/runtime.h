@@ -8,7 +8,11 @@
 
 #include "common/storage.h"
 
+#if defined(_WIN32)
+#define INTERPOL_EXPORT extern "C" __declspec(dllexport)
+#else
 #define INTERPOL_EXPORT extern "C" __attribute__((visibility("default")))
+#endif
 
 namespace interpol {
 

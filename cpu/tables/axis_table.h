@@ -9,6 +9,8 @@
 
 namespace interpol {
 
+constexpr double kCostOfTap = 40;  // of making one, in simple operations
+
 // (outputs, taps), with -1 for an absent tap. A given table is used where it lies.
 template <class R>
 class AxisTable {
@@ -24,7 +26,7 @@ class AxisTable {
     prepare_output(own_index_.get(), outputs_ * taps * sizeof(i64));
     constexpr i64 kRows = 1024;
     std::atomic<i64> used{1};
-    Tasks tasks((outputs_ + kRows - 1) / kRows, 8. * double(outputs_ * taps));
+    Tasks tasks((outputs_ + kRows - 1) / kRows, kCostOfTap * double(outputs_ * taps));
     on_threads(tasks.threads, [&](int) {
       tasks.drain([&](i64 task) {
         const i64 first = task * kRows, end = std::min(first + kRows, outputs_);
@@ -70,9 +72,9 @@ class AxisTable {
     }
     const double largest = *std::max_element(w, w + outputs_ * taps);
     while (bits < 22 && std::ldexp(largest, bits + 1) + 0.5 < 32768) ++bits;
-    const double unit = std::ldexp(1., bits);
+    const double unit = std::ldexp(1., bits), part = 1 / unit;
     for (i64 e = 0; e < outputs_ * taps; ++e)
-      w[e] = R(i64(w[e] * unit + (w[e] < 0 ? -0.5 : 0.5)) / unit);
+      w[e] = R(i64(w[e] * unit + (w[e] < 0 ? -0.5 : 0.5)) * part);
   }
 
   i64 outputs_;

@@ -22,27 +22,30 @@ constexpr i64 kBand = 32, kSquare = 16;
 struct PairTable {
   PairTable(const FusedAxis& axis, int bits)
       : taps((axis.taps + 1) / 2 * 2), bits(bits), index(axis.to * taps), weight(axis.to * taps) {
-    const double unit = std::ldexp(1., bits);
-    for (i64 j = 0; j < axis.to; ++j) {
-      double size = 0;
-      for (i64 t = 0; t < taps; ++t) {
-        const i64 from = j * axis.taps + t, to = j * taps + t;
-        const bool present = t < axis.taps && axis.index[from] >= 0;
-        const double w = present ? static_cast<const float*>(axis.weight)[from] * unit : 0;
+    const float unit = std::ldexp(1.f, bits), *given = static_cast<const float*>(axis.weight);
+    const i64 *from = axis.index, count = axis.taps;
+    i64* to = index.data();
+    short* rounded = weight.data();
+    float largest = 0;
+    for (i64 j = 0, last = 0; j < axis.to; ++j, to += taps, rounded += taps) {
+      for (i64 t = 0; t < count; ++t, ++from, ++given) {
         // An absent tap repeats the one before it, so that it reads nothing new.
-        index[to] = present ? axis.index[from] : to > 0 ? index[to - 1] : 0;
-        weight[to] = short(clamp(w, -32767., 32767.));
-        fits &= weight[to] == w, size += std::abs(w);
+        to[t] = last = *from < 0 ? last : *from;
+        largest = greater(largest, std::abs(*given));
+        rounded[t] = short(clamp(*given * unit, -32767.f, 32767.f));
       }
-      fits &= bits > 0 && size < 1 << 23;
+      to[taps - 1] = last;
     }
+    fits = bits > 0 && largest * unit <= 32767 && largest * unit * float(count) < 1 << 23;
   }
 
   // Output j, from the 32 bytes at line(t) for each tap t.
-  template <class Line>
+  template <int Pairs, class Line>
   INTERPOL_INLINE __m256i sum(i64 j, const Line& line) const {
+    const i64 taps = Pairs ? 2 * Pairs : this->taps;
     const __m256i zero{}, half = _mm256_set1_epi32(1 << bits >> 1);
     __m256i sums[4] = {half, half, half, half};
+#pragma GCC unroll 4
     for (i64 t = 0; t < taps; t += 2) {
       const __m256i a = load<__m256i>(line(t)), b = load<__m256i>(line(t + 1));
       const __m256i pair = _mm256_set1_epi32(load<int>(&weight[j * taps + t]));
@@ -62,11 +65,17 @@ struct PairTable {
     return _mm256_packus_epi16(words(0), words(2));
   }
 
+  // Calls f with the number of pairs if they are few, so that their loop unrolls. Else with 0.
+  template <class F>
+  INTERPOL_INLINE void with_pairs(const F& f) const {
+    with_int<0, 4>(taps > 8 ? 0 : int(taps / 2), f);
+  }
+
   const i64 taps;
   const int bits;
   std::vector<i64> index;
   std::vector<short> weight;
-  bool fits = true;  // the weights in 16 bits, and the sums in 32
+  bool fits;  // the weights in 16 bits, and the sums in 32
 };
 
 // Transposes 16 x 16 bytes in each half of the vectors, from get(k) to put(k, vector).
@@ -145,14 +154,28 @@ class Resizer {
         }
         taps[t] = &memory[slot * band + rank % kBand * width];
       }
-      cover<kBand>(0, width, [&, from = taps.data()](i64 at) INTERPOL_LAMBDA {
-        store(target + line * width + at,
-              rows_.sum(j, [&](i64 t) INTERPOL_LAMBDA { return from[t] + at; }));
-      });
+      rows_.with_pairs(
+          [&](auto pairs) { sum_rows<pairs.value>(j, taps.data(), target + line * width); });
     }
   }
 
  private:
+  template <int Pairs>
+  __attribute__((noinline)) void sum_rows(i64 j, const u8* const* from, u8* __restrict to) const {
+    cover<kBand>(0, width_, [&](i64 at) INTERPOL_LAMBDA {
+      store(to + at, rows_.sum<Pairs>(j, [&](i64 t) INTERPOL_LAMBDA { return from[t] + at; }));
+    });
+  }
+
+  template <int Pairs>
+  __attribute__((noinline)) void sum_columns(const u8* columns, u8* __restrict to) const {
+    for (i64 j = 0; j < p_.axis[2].to; ++j) {
+      const i64* index = &columns_.index[j * columns_.taps];
+      for (const u8* from = columns; from < columns + p_.inner * kBand; from += kBand, to += kBand)
+        store(to, columns_.sum<Pairs>(j, [&](i64 t) INTERPOL_LAMBDA { return from + index[t]; }));
+    }
+  }
+
   // The last axis, on the band that starts at line `first` of those that are read.
   void resize_band(const u8* image, i64 first, u8* __restrict columns, u8* __restrict band) const {
     const u8* lines[kBand];
@@ -167,11 +190,7 @@ class Resizer {
           [&](int k, __m256i v) INTERPOL_LAMBDA { store(columns + (at + k) * kBand, v); });
     });
     u8* const sums = columns + (end_ - first_) * kBand;
-    for (i64 j = 0, at = 0; j < p_.axis[2].to; ++j) {
-      const i64* index = &columns_.index[j * columns_.taps];
-      for (const u8* from = columns; from < columns + p_.inner * kBand; from += kBand, at += kBand)
-        store(sums + at, columns_.sum(j, [&](i64 t) INTERPOL_LAMBDA { return from + index[t]; }));
-    }
+    columns_.with_pairs([&](auto pairs) { sum_columns<pairs.value>(columns, sums); });
     cover<kSquare>(0, width_, [&, width = width_](i64 at) INTERPOL_LAMBDA {
       transpose([&](int k) INTERPOL_LAMBDA { return load<__m256i>(sums + (at + k) * kBand); },
                 [&](int k, __m256i v) INTERPOL_LAMBDA {

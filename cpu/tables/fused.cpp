@@ -3,6 +3,8 @@
 // them.
 #include "fused.h"
 
+#include <functional>
+#include <numeric>
 #include <optional>
 
 #include "few_lines.h"
@@ -26,11 +28,12 @@ class Pass {
         axes_{{p.axis[0], p.adjoint}, {p.axis[1], p.adjoint}, {p.axis[2], p.adjoint}},
         lines_(p.images * p.axis[0].to * p.axis[1].to),
         width_(p.axis[2].to * p.inner),
-        most_(axes_[0].most * axes_[1].most) {}
+        most_(axes_[0].most * axes_[1].most),
+        copies_(only_copies()) {}
 
   // Whether by_pixels has a tight loop for this, with any number of channels.
   bool picks() const {
-    return copies() && most_ == 1 && lines_ <= p_.images * p_.axis[0].from * p_.axis[1].from;
+    return copies_ && most_ == 1 && lines_ <= p_.images * p_.axis[0].from * p_.axis[1].from;
   }
 
   // A vector holds channels, and a pixel is one sum over all its taps.
@@ -39,10 +42,9 @@ class Pass {
     const i64 inner = p_.inner, pixels = p_.axis[2].to, step = kTaskElements / inner + 1;
     const i64 parts = (pixels + step - 1) / step, many = kTaskElements / width_ + 1;
     const i64 bytes = inner * sizeof(S);
-    const auto copy =
-        !copies() ? nullptr : with_int<0, 16>(bytes > 16 ? 0 : int(bytes), [](auto n) {
-          return copy_pixels<decltype(n)::value>;
-        });
+    const auto copy = !copies_ ? nullptr : with_int<0, 16>(bytes > 16 ? 0 : int(bytes), [](auto n) {
+      return copy_pixels<decltype(n)::value>;
+    });
     const bool pairs = is_full(2);
     Tasks tasks((lines_ + many - 1) / many * parts, cost());
     on_threads(tasks.threads, [&](int) {
@@ -145,13 +147,13 @@ class Pass {
   bool is_full(i64 taps) const {
     const TableRows<R>& rows = axes_[2].rows;
     return rows.taps == taps &&
-           std::all_of(rows.index, rows.index + p_.axis[2].to * taps, [](i64 i) { return i >= 0; });
+           std::reduce(rows.index, rows.index + p_.axis[2].to * taps, i64(0), std::bit_or()) >= 0;
   }
 
-  bool copies() const {
+  bool only_copies() const {
     const R* weight = axes_[2].rows.weight;
     return p_.source_type == p_.target_type && is_full(1) &&
-           std::all_of(weight, weight + p_.axis[2].to, [](R w) { return w == 1; });
+           std::count(weight, weight + p_.axis[2].to, R(1)) == p_.axis[2].to;
   }
 
   // Linear resizing, with the taps in registers.
@@ -215,6 +217,7 @@ class Pass {
   void* target_;
   const AxisRows<R> axes_[3];
   const i64 lines_, width_, most_;
+  const bool copies_;
 };
 
 template <class R>

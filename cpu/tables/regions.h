@@ -68,7 +68,7 @@ class Regions {
 
   // Drops the absent taps, and merges nearby ones that read one sample. False for a NaN box.
   bool append(const TapSource<R>& source) {
-    constexpr i64 kLookBack = 8;
+    const i64 look_back = p_.filter == kPixels ? 1 : 8;  // A cell's pixels come in order.
     if (source.is_nan) return false;
     const i64 most = source.most, outputs = source.axis.outputs;
     const i64* index = source.given_index;
@@ -81,7 +81,7 @@ class Regions {
     for (i64 j = 0; j < outputs; ++j) {
       for (i64 e = j * most; e < (j + 1) * most; ++e) {
         if (index[e] < 0) continue;
-        const i64 oldest = std::max(i64(taps_.size()) - kLookBack, starts_.back());
+        const i64 oldest = std::max(i64(taps_.size()) - look_back, starts_.back());
         i64 same = i64(taps_.size()) - 1;
         while (same >= oldest && taps_[same].index != index[e]) --same;
         const R share = weight ? weight[e] : R(0);

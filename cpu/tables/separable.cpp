@@ -68,10 +68,17 @@ class Passes {
   static constexpr int kFirstAxis = 2;  // of a View
 
   Passes(const Tables& p, const TableBuffers& b, i64 row) : p_(p), adjoint_(p.result == kSource) {
-    for (int d = 0; d < p.ndim && !is_nan; ++d) {
-      const TapSource<R> source(p, b, d, row);
-      if (!(is_nan = source.is_nan)) tables_[d].emplace(source);
+    std::optional<TapSource<R>> sources[kMaxDims];
+    double entries = 0, most = 0;
+    for (int d = 0; d < p.ndim; ++d) {
+      if ((is_nan = sources[d].emplace(p, b, d, row).is_nan)) return;
+      const double own = p.filter == kGiven ? 0 : double(sources[d]->most * p.axis[d].outputs);
+      entries += own, most = std::max(most, own);
     }
+    // A table that dwarfs the others shares out its own rows instead.
+    Tasks tasks(p.ndim, most > 0.9 * entries ? 0 : kCostOfTap * entries);
+    on_threads(tasks.threads,
+               [&](int) { tasks.drain([&](i64 d) { tables_[d].emplace(*sources[d]); }); });
   }
 
   // Applies the tables of axes `first` to `end` to `in`, and writes a dense tensor.

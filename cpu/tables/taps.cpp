@@ -5,12 +5,38 @@
 namespace interpol {
 namespace {
 
+// A long axis is nearly all interior, where no bound need be looked at.
+template <class G, int Order, class R>
+i64 make_points(const PointAxis<G, i64, Order> axis, i64 most, i64 count, i64 first, i64* index,
+                R* weight) {
+  constexpr int kTaps = taps_of(Order);
+  int used = 0;
+  for (i64 j = first; j < first + count; ++j, index += most, weight += most) {
+    AxisTaps<G, i64, kTaps, 0> found{};
+    axis.find(j, found);
+    int n = 0;
+    repeat<kTaps>(0, [&](int t) INTERPOL_LAMBDA {
+      if (found.present >> t & 1) index[n] = found.offset[t], weight[n++] = R(found.weight[0][t]);
+    });
+    used = std::max(used, n);
+    for (; n < most; ++n) index[n] = -1, weight[n] = 0;
+  }
+  return used;
+}
+
 template <int Filter, int Order, class G, class R>
 i64 make_taps(const TapSource<R>& source, i64 first, i64 end, i64* index, R* weight) {
-  const BoxAxis<G> box(source.p, source.axis, G(source.start), G(source.step));
+  // A copy, which the stores below cannot change, so that its divisions leave the loop.
+  TableAxis axis = source.axis;
+  axis.stride = 1;
+  const BoxAxis<G> box(source.p, axis, G(source.start), G(source.step));
   const i64 most = source.most;
   const bool lost = source.p.lost;
   i64 used = 0;
+  if constexpr (Filter == kPoint) {
+    if (!lost)
+      return make_points(PointAxis<G, i64, Order>(box), most, end - first, first, index, weight);
+  }
   for (i64 j = first; j < end; ++j, index += most, weight += most) {
     i64 count = 0;
     const double share = box.template taps<Filter, Order>(j, [&](i64 i, auto w) INTERPOL_LAMBDA {
@@ -27,6 +53,7 @@ template <class G, class R>
 auto maker(const Tables& p, const TableAxis& axis, double step) {
   if (p.filter == kArea) return make_taps<kArea, 0, G, R>;
   if (p.filter == kPixels) return make_taps<kPixels, 0, G, R>;
+  if (p.filter == kWidened && axis.order == 1) return make_taps<kWidened, 1, G, R>;
   if (p.filter == kWidened && !BoxAxis<G>(p, axis, 0, G(step)).is_plain_sample())
     return make_taps<kWidened, kLanczos, G, R>;  // Any order that is not sampled would do.
   return with_int<0, kKeys>(axis.order, [&](auto order) {

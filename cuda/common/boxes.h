@@ -105,7 +105,7 @@ class BoxAxis {
         if (is_plain_sample()) return sample<Order>(centre, G(1), emit);
       }
       if (!(centre >= G(axis_->low) && centre <= G(axis_->high))) return 1;
-      return Filter == kWidened ? widened(centre, emit) : covered<Filter>(place, emit);
+      return Filter == kWidened ? widened<Order>(centre, emit) : covered<Filter>(place, emit);
     }
   }
 
@@ -170,12 +170,13 @@ class BoxAxis {
     return lost;
   }
 
-  template <class Emit>
+  template <int Order, class Emit>
   INTERPOL_INLINE double widened(double centre, const Emit& emit) const {
+    const int order = Order == 1 ? 1 : axis_->order;  // The usual kernel then has no branches.
     const double stretch = greater(::fabs(double(spacing())), 1.), shrink = 1 / stretch;
-    const double radius = radius_of(axis_->order), first = ::ceil(centre - radius * stretch);
+    const double radius = radius_of(order), first = ::ceil(centre - radius * stretch);
     const auto weight = [&](double i) {
-      return kernel_at(axis_->order, lesser(::fabs(i - centre) * shrink, radius));
+      return kernel_at(order, lesser(::fabs(i - centre) * shrink, radius));
     };
     return weigh(first, ::ceil(centre + radius * stretch) - 1, 0, weight, emit);
   }

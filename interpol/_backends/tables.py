@@ -47,7 +47,7 @@ def sum_dtype(x: TableOperands, o: TableOptions, every_sum: bool = False) -> tor
 
     The kernels keep their other long sums accurate by themselves. The twin asks for `every_sum`.
     """
-    floats = [t for t in (*x.sources, x.values, *x.weights) if t is not None]
+    floats = [*x.sources, *x.weights] + ([] if x.values is None else [x.values])
     counts = [t.shape[2] for t in x.taps] if every_sum else []
     if o.result == codes.SOURCE and x.values is not None and isinstance(x.values.numel(), int):
         counts += [m // max(n, 1) for m, n in zip(o.shape, o.size[2:], strict=True)]
@@ -131,6 +131,7 @@ def _route(x: TableOperands, o: TableOptions) -> _Route:
     out = shape if o.result != codes.WEIGHTS else [tables if separable else rows, *shape[1:]]
     copied = [m.dtype != stored or (separable and _is_last(m) != last) for m in x.sources]
     reshapes = out != shape or written != o.dtype or last != o.channels_last
+    steps = dense_strides(values, last)
     route = _Route(
         plans=[],
         real=real,
@@ -138,7 +139,7 @@ def _route(x: TableOperands, o: TableOptions) -> _Route:
         source_last=[last if copy else None for copy in copied],
         values_last=last,
         shape=out,
-        strides=dense_strides(out, last),
+        strides=steps if out == values else dense_strides(out, last),
         dtype=written,
         reshapes=shape if reshapes else None,
     )
@@ -149,7 +150,7 @@ def _route(x: TableOperands, o: TableOptions) -> _Route:
     for level, size in enumerate(sizes):
         own = x.sources and not copied[level]
         strides = x.sources[level].stride() if own else dense_strides(size, last)
-        plan = _plan(x, o, size, strides, values, dense_strides(values, last))
+        plan = _plan(x, o, size, strides, values, steps)
         plan.tables, plan.channels_last, plan.real = tables, last, TYPES[real]
         plan.level, plan.levels = (level, len(sizes)) if x.sources else (o.which, 1 << 62)
         plan.index_stride, plan.index_type = 1, TYPES[torch.int64]
@@ -159,6 +160,11 @@ def _route(x: TableOperands, o: TableOptions) -> _Route:
         plan.source_type, plan.values_type = (TYPES[dtype] for dtype in types)
         route.plans.append(plan)
     return route
+
+
+def _box_strides(t: Tensor) -> tuple[int, int]:
+    strides = t.stride()
+    return strides[0] if len(strides) > 1 and t.shape[0] > 1 else 0, strides[-1]
 
 
 def _plan(
@@ -186,10 +192,8 @@ def _plan(
     plan.fixed_point = o.fixed_point
     plan.lost = o.lost
     if x.boxes:
-        by_row = (
-            (t.stride(0) if t.dim() > 1 and t.shape[0] > 1 else 0, t.stride(-1)) for t in x.boxes
-        )
-        plan.start_stride, plan.step_stride = by_row
+        start, step = x.boxes
+        plan.start_stride, plan.step_stride = _box_strides(start), _box_strides(step)
         plan.geometry_type = TYPES[x.boxes[0].dtype]
     for d, (n, m) in enumerate(zip(size[2:], o.shape, strict=True)):
         axis: TableAxis = plan.axis[d]
@@ -238,7 +242,13 @@ def _launch(run: Callable[..., None], route: _Route, o: TableOptions, *operands:
 
 def plan(run: Callable[..., None], x: TableOperands, o: TableOptions) -> Callable[..., Tensor]:
     """A launch, which calls run(struct, operands, result, options) for each level."""
-    key = (*o[:2], *map(tuple, o[2:8]), *o[8:], *map(_described, x))
+    return functools.partial(_launch, run, _route(x, o), o)
+
+
+def compute(run: Callable[..., None], x: TableOperands, o: TableOptions) -> Tensor:
+    """Plans and launches, for a caller that keeps no launch of its own."""
+    lists: Any = o[2:8]
+    key = (*o[:2], *map(tuple, lists), *o[8:], *map(_described, x))
     if (route := _routes.get(key)) is None:
         route = _routes.keep(key, _route(x, o))
-    return functools.partial(_launch, run, route, o)
+    return _launch(run, route, o, *x)

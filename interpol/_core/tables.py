@@ -33,6 +33,7 @@ class TableOptions(NamedTuple):
     trim: int = 0
     fixed_point: bool = False
     lost: bool = False  # each output's one tap is sample 0, with the weight that the fill takes
+    as_interpolate: bool = False  # only for ONNX export: the box is the whole image
 
 
 class TableOperands(NamedTuple):
@@ -74,18 +75,16 @@ def result_shape(x: TableOperands, o: TableOptions) -> list[int]:
     rows = images if x.image_index is None else x.image_index.shape[0]
     values = [rows, channels // groups, *o.shape]
 
-    def expect(name: str, tensor: Tensor | None, *shapes: list[int]) -> None:
-        if tensor is not None and not any(list(tensor.shape) == shape for shape in shapes):
-            raise ValueError(f"expected {name} of shape {shapes[0]}, got {list(tensor.shape)}")
-
-    expect("values", x.values, values)
-    expect("index", x.image_index, [rows])
-    expect("level", x.level, [rows])
+    expected = [("values", x.values, [values])]
+    expected += [("index", x.image_index, [[rows]]), ("level", x.level, [[rows]])]
     for name, box in zip(("start", "step"), x.boxes, strict=False):
-        expect(name, box, [rows, ndim], [ndim], [1, ndim])
+        expected.append((name, box, [[rows, ndim], [ndim], [1, ndim]]))
     for d, table in enumerate((*x.taps, *x.weights)):
         tail = [o.shape[d % ndim], x.taps[d % ndim].shape[-1]]
-        expect("a table", table, [rows, *tail], [1, *tail])
+        expected.append(("a table", table, [[rows, *tail], [1, *tail]]))
+    for name, tensor, shapes in expected:
+        if tensor is not None and list(tensor.shape) not in shapes:
+            raise ValueError(f"expected {name} of shape {shapes[0]}, got {list(tensor.shape)}")
     if o.result == codes.WEIGHTS:
         return list(x.weights[o.which].shape)
     return sources[0] if o.result == codes.SOURCE else values
@@ -97,13 +96,18 @@ def _check_options(x: TableOperands, o: TableOptions) -> None:
     counts = tuple(map(len, lists))
     sampled = o.filter in (codes.POINT, codes.MEAN)
     last_order = codes.KEYS if sampled else codes.LANCZOS if o.filter == codes.WIDENED else 7
-    ranges = [(o.result, codes.PLACES), (o.filter, codes.WIDENED), (o.fold, codes.MIRROR_TIE)]
-    ranges += [(k, last_order) for k in o.order] + [(a, codes.AT_LAST) for a in o.anchor]
-    ranges += [(b, codes.DFT if sampled else codes.CUT) for b in o.bound]
+    ranges = (
+        ([o.result], codes.PLACES),
+        ([o.filter], codes.WIDENED),
+        ([o.fold], codes.MIRROR_TIE),
+        (o.order, last_order),
+        (o.anchor, codes.AT_LAST),
+        (o.bound, codes.DFT if sampled else codes.CUT),
+    )
     if not (
         ndim > 0
         and counts == ((ndim, ndim * sums, *[0] * 5) if given else (0, 0, 2, *[ndim] * 4))
-        and all(0 <= code <= last for code, last in ranges)
+        and all([0 <= code <= last for given, last in ranges for code in given])
         and all(0 <= per < math.inf for per in o.per)
         and min(o.samples, o.trim, o.which) >= 0
         and (x.values is None) == (o.result not in (codes.SOURCE, codes.WEIGHTS))

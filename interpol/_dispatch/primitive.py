@@ -1,8 +1,10 @@
 """Registers a kernel and its rules as one torch operator."""
 
+import contextlib
+import contextvars
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -30,6 +32,19 @@ class Outline(NamedTuple):
 
     shape: torch.Size
     dtype: torch.dtype
+
+
+_skips_values = contextvars.ContextVar("interpol.skips_values", default=False)
+
+
+@contextlib.contextmanager
+def values_unneeded() -> Iterator[None]:
+    """A call that autograd records runs no kernel, and leaves its result uninitialised."""
+    token = _skips_values.set(True)
+    try:
+        yield
+    finally:
+        _skips_values.reset(token)
 
 
 def _exporting_to_onnx() -> bool:
@@ -120,7 +135,8 @@ class Primitive:
 
     def export(self, *args: Any) -> Any:
         """The same in plain torch operators, for ONNX."""
-        return getattr(twin.EXPORTER, self.name)(*args)
+        general = _backends.chosen.get() == "torchscript"
+        return getattr(twin.GENERAL_EXPORTER if general else twin.EXPORTER, self.name)(*args)
 
     def decomposed(self, *args: Any) -> Any:
         """The result from other operators, for a derivative that the rules lack. Else None."""
@@ -216,7 +232,8 @@ class Primitive:
             ctx.outlines = [t if t is None else Outline(t.shape, t.dtype) for t in unsaved]
             ctx.save_for_backward(*tensors[len(unsaved) :])
             ctx.set_materialize_grads(False)
-            return run(*_nested(tensors, ctx.counts), *ctx.rest)
+            compute = self.fake if _skips_values.get() else run
+            return compute(*_nested(tensors, ctx.counts), *ctx.rest)
 
         def backward(ctx: Any, *cotangents: Maybe) -> tuple[Maybe, ...]:
             if all(c is None for c in cotangents):

@@ -1,11 +1,12 @@
 """The one seam through which operators take ragged batches. `interpol.nested` is its other side."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
+
+from interpol._dispatch.fx import as_wrapper, tracer_of
 
 # What an argument holds, which says how it is dealt out to the images of a batch:
 #   batch     (N, ...)
@@ -58,6 +59,8 @@ def ragged(**roles: Role) -> Callable[[_Function], _Function]:
         reach = 1 + max(position for position, role in placed.values() if role != "sizes")
 
         def operator(*args: Any, **kwargs: Any) -> Any:
+            if tracer := tracer_of(args, kwargs):
+                return tracer.create_proxy("call_function", operator, args, kwargs)
             for value in args[:reach]:
                 if isinstance(value, Ragged):
                     return value._run_operator(function, placed, args, kwargs)
@@ -67,9 +70,6 @@ def ragged(**roles: Role) -> Callable[[_Function], _Function]:
                         return value._run_operator(function, placed, args, kwargs)
             return function(*args, **kwargs)
 
-        # torch.compile limits the recompilations of a code object, so each operator has its own.
-        operator.__code__ = operator.__code__.replace(co_name=function.__name__)
-        operator.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]
-        return cast(_Function, functools.wraps(function)(operator))
+        return as_wrapper(operator, function)
 
     return decorate

@@ -29,6 +29,17 @@ def records(tensors: Any) -> bool:
     return False
 
 
+def key_of(options: tuple[Any, ...]) -> Any:
+    """None for options that make no key. Equality alone would not do: 8 == 8.0 == True + 7."""
+    kinds = tuple(map(type, options))
+    if _SCALARS.issuperset(kinds):
+        return options, kinds
+    try:
+        return pickle.dumps([str(v) if type(v) is torch.dtype else v for v in options])
+    except Exception:  # An option may be any object. The checks will say what is wrong with it.
+        return None
+
+
 @binding.opaque
 def _call(
     name: str, run: Callable[..., Tensor], plan: Callable[..., Any], tensors: Any, options: Any
@@ -44,17 +55,11 @@ def _call(
             key += t.shape, t.stride(), t.dtype, t.get_device()
     if binding.needs_dispatcher(tensors):
         return run(*tensors, options)
-    # Equality alone would not do for a key: 8 == 8.0 == True + 7.
-    kinds = tuple(map(type, options))
-    try:
-        if _SCALARS.issuperset(kinds):
-            key += options, kinds
-        else:
-            key.append(pickle.dumps([str(v) if type(v) is torch.dtype else v for v in options]))
-    except Exception:  # An option may be any object. The checks will say what is wrong with it.
+    if (exact := key_of(options)) is None:
         return run(*tensors, options)
     known = (
         *key,
+        exact,
         autocasts and (torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")),
     )
     if (launch := _launches.get(known, False)) is False:

@@ -37,7 +37,8 @@ class _Tables(Primitive):
         "Tensor[] weights, Tensor[] boxes, ScalarType dtype, int result, SymInt[] shape, "
         "SymInt[] size, int[] order, int[] bound, int[] anchor, float[] per, int which, "
         "bool grouped, bool channels_last, bool autocasts, int filter, int samples, float margin, "
-        "int fold, bool round_up, int trim, bool fixed_point, bool lost) -> Tensor"
+        "int fold, bool round_up, int trim, bool fixed_point, bool lost, "
+        "bool as_interpolate=False) -> Tensor"
     )
 
     def linear_count(self, o: TableOptions) -> int:

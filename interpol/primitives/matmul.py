@@ -92,6 +92,8 @@ class _Forward(_OverPoints):
     def export(
         self, image: Tensor, coords: Tensor, mask: Maybe, weight: Tensor, o: Options
     ) -> Tensor:  # type: ignore[override]
+        if (standard := super().export(image, coords, mask, weight, o)) is not None:
+            return standard
         return _chunks.product(GATHER(image, coords, mask, None, o), weight)
 
     def compute(self, *args: Any) -> Tensor:
@@ -174,6 +176,7 @@ def sample_matmul(
     weight: Tensor | None = None,
     interpolation: PerAxis = "linear",
     bound: PerAxis = "zero",
+    as_conv2d: list[int] | None = None,
 ) -> Tensor:
     """Multiplies a matrix by the samples at T taps of each of P places, as a convolution does.
 
@@ -186,6 +189,8 @@ def sample_matmul(
         matrix: ``(B, outputs, G * C * T / B)``: B diagonal blocks, over the samples in the order
             (G, C, T).
         weight: ``(N, G, T, P)``, multiplies each sample.
+        as_conv2d: if the taps and places are a 2-d convolution's, its kernel size, stride, padding
+            and dilation, as eight numbers. It changes no value; ONNX export then writes one node.
 
     Returns:
         ``(N, B, outputs, P)``, in float32 or float64.
@@ -203,7 +208,8 @@ def sample_matmul(
             f"got shapes {list(input.shape)} and {list(points.shape)}"
         )
     order = per_axis("interpolation", interpolation, ndim)
-    o = Options(real, order=order, bound=per_axis("bound", bound, ndim), lattice=order[:0])
+    hint = order[:0] if as_conv2d is None else as_conv2d
+    o = Options(real, order=order, bound=per_axis("bound", bound, ndim), lattice=hint)
     if torch.jit.is_scripting():
         return torch.ops.interpol.deform_conv(input, points, weight, matrix.to(real), *o)
     else:

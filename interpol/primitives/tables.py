@@ -20,11 +20,23 @@ from interpol.primitives._tables_operator import tables
 
 
 def result_code(name: str, reduce: str, adjoint_shape: list[int] | None) -> int:
-    if reduce != "sum" and (reduce != "max" or adjoint_shape is not None):
-        raise ValueError(f"{name}: reduce must be 'sum', or 'max' with no adjoint; got '{reduce}'")
-    return (
-        codes.MAXIMA if reduce == "max" else codes.VALUES if adjoint_shape is None else codes.SOURCE
-    )
+    if reduce != "sum" and (reduce not in ["max", "argmax"] or adjoint_shape is not None):
+        raise ValueError(
+            f"{name}: reduce must be 'sum', or with no adjoint 'max' or 'argmax'; got '{reduce}'"
+        )
+    if reduce != "sum":
+        return codes.MAXIMA if reduce == "max" else codes.PLACES
+    return codes.VALUES if adjoint_shape is None else codes.SOURCE
+
+
+def reduced(x: TableOperands, o: TableOptions) -> Tensor:
+    """The operator's result, with the places of maxima as pixels of their planes, or -1."""
+    if o.result != codes.PLACES:
+        return tables(x, o)
+    if len(x.sources) > 1:
+        raise ValueError("reduce='argmax' takes one map, and not a pyramid")
+    places = tables(x, TableOptions(torch.int64, *o[1:])) - codes.FIRST_ELEMENT
+    return torch.where(places < 0, -1, places % max(x.sources[0].flatten(2).shape[2], 1))
 
 
 def as_maps(name: str, input: Tensor, ndim: int, exact: bool) -> Tensor:
@@ -112,7 +124,8 @@ def apply_tables(
         grouped: whether each output reads channels of its own: with ``B = prod(m)``, output ``b``
             of channel ``c`` reads channel ``c * B + b``.
         reduce: ``"sum"``, or ``"max"``, which takes no weights. A maximum skips NaN, and is 0 if
-            it has no taps. Its gradient goes to the first of equal samples.
+            it has no taps. Its gradient goes to the first of equal samples. ``"argmax"`` gives
+            that sample's index in its flattened plane, or -1.
 
     >>> index = torch.tensor([[0, 1], [2, -1]])
     >>> apply_tables(torch.tensor([10.0, 30.0, 70.0]), [index], [torch.full((2, 2), 0.5)])
@@ -168,6 +181,6 @@ def apply_tables(
             per=no_numbers,
             grouped=grouped,
         )
-        out = tables(operands_of([maps], rows, None, taps, shares, taps[:0], o), o)
+        out = reduced(operands_of([maps], rows, None, taps, shares, taps[:0], o), o)
         outs.append(out if exact else out.reshape(batch + between + list(out.shape[2:])))
     return from_parts(outs)
