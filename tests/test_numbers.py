@@ -1,5 +1,6 @@
 """Long sums, long axes, large integers and fills that are not finite."""
 
+import numpy as np
 import pytest
 import torch
 from torch import inf, nan
@@ -89,3 +90,14 @@ def test_an_infinite_weight(engine, order):
     for points in 3 * torch.rand(1, 40, 2), 8 * torch.rand(1, 40, 2) - 2:
         out = engine.sample(image, points, order, weight=torch.full((1, 40), inf))
         assert_close(out, engine.sample(image, points, order) * inf, equal_nan=True)
+
+
+@pytest.mark.parametrize("code", "iIlLqQ")
+def test_every_name_of_an_integer_type(code):
+    """Which of these are NumPy's int32 to uint64 depends on the platform."""
+    ramp = np.arange(0, 8, 2).astype(code)
+    assert interpol.ndimage.zoom(ramp, 7 / 4, order=1).tolist() == list(range(7))
+    tiled = pytest.importorskip("interpol.tiled")
+    for labels in False, True:
+        moved = tiled.affine_pull(ramp, [[1, 1]], labels=labels)
+        assert moved.compute().tolist() == [2, 4, 6, 0]

@@ -24,7 +24,8 @@ def to_tensor(value: Any, argument: str, only_read: bool = False) -> Tensor:
     readable = array.flags.aligned and all(
         s >= 0 and s % array.itemsize == 0 for s in array.strides
     )
-    array = array.astype(kind, copy=not readable)
+    # C has two names for some integer types, and torch knows only the one that `kind` gives.
+    array = array.astype(kind, copy=not readable).view(kind)
     if not array.flags.writeable and only_read:
         interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

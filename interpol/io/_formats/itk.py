@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import os
 import re
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -30,15 +32,19 @@ from interpol.io._units import millimetres, seconds
 def plain_name(path: Path, kind: str | None = None) -> Iterator[str]:
     """A name for the file that ITK takes: in UTF-8, with its extension in lower case."""
     name, kind = str(path), kind or extension(path)
+    if os.name == "nt" and name.lower().endswith(kind):  # Windows ignores the case.
+        name = name[: -len(kind)] + kind
     if name.endswith(kind) and name.encode(errors="ignore").decode() == name:
         yield name
         return
+    # Windows lets only administrators make symbolic links.
+    link = shutil.copy if os.name == "nt" else os.symlink
     with tempfile.TemporaryDirectory() as folder:
         if kind in (".mhd", ".nhdr"):
             for sibling in path.parent.iterdir():  # The header names its data file.
-                Path(folder, sibling.name).symlink_to(sibling.absolute())
+                link(sibling.absolute(), Path(folder, sibling.name))
         alias = Path(folder, "interpol-input" + kind)
-        alias.symlink_to(path.absolute())
+        link(path.absolute(), alias)
         yield str(alias)
 
 
