@@ -8,9 +8,9 @@ TORCH ?= torch
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
-SOURCES := pyproject.toml CMakeLists.txt $(wildcard cuda/common/* cpu/*.* cpu/*/*)
+SOURCES := pyproject.toml CMakeLists.txt $(wildcard wheels/*.py cuda/common/* cpu/*.* cpu/*/*)
 
-.PHONY: demo test lint bench sanitize sanitized-library figures reference
+.PHONY: demo test lint bench sanitize sanitized-library figures reference wheels test-wheels
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py demo.png
@@ -33,6 +33,12 @@ figures: $(VENV)/.demo
 reference: $(VENV)/.test
 	$(BIN)/python docs/reference.py
 
+wheels: $(VENV)/.zig
+	$(BIN)/python -m wheels
+
+test-wheels: wheels $(VENV)/.test
+	$(BIN)/python -m tests.platforms
+
 # Needs GCC and CMake.
 sanitized-library:
 	cmake -S . -B build/sanitize -DINTERPOL_SANITIZE=ON -DCMAKE_CXX_COMPILER=g++
@@ -51,6 +57,11 @@ sanitize: $(VENV)/.test sanitized-library
 $(VENV)/.tools:
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q scikit-build-core cmake ninja
+	command -v $(CXX) >/dev/null || $(BIN)/python -m pip install -q ziglang wheel
+	touch $@
+
+$(VENV)/.zig: $(VENV)/.tools
+	$(BIN)/python -m pip install -q ziglang wheel
 	touch $@
 
 $(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.tools $(SOURCES)

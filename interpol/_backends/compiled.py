@@ -151,7 +151,7 @@ class Compiled(abc.ABC):
         return launch
 
     def tables(self, *args: Any) -> Tensor:
-        return self.plan_tables(*args)(*args[:-1])
+        return tables.compute(self.run_tables, TableOperands(*args[:-1]), args[-1])
 
     def gather(self, *args: Any) -> Tensor:
         return self.plan_gather(*args)(*args[:-1])

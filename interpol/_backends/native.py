@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import functools
 import os
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import torch
 from torch import Tensor
 
 import interpol
-from interpol._backends import derived, tables
+from interpol._backends import cases, derived, tables
 from interpol._backends.compiled import Compiled, Launch, UnavailableError
 from interpol._backends.points import Call
 from interpol._backends.structs import MAX_DIMS, Filter, Overlap, Plan, Tables, fields, layout_of
@@ -32,6 +34,8 @@ _POINTERS |= {"tables": 2, "suppress": 4}
 _STRUCTS = Plan, Filter, Overlap, Tables, TableBuffers
 _NO_MEMORY, _BAD_OPERAND = 1, 2  # Status in cpu/runtime/runtime.h
 _MEND = "reinstall interpol-engine where a C++17 compiler (GCC or Clang) is on the PATH"
+# On any other, a library checks itself when it loads.
+_TESTED_PLATFORM = "linux-x86_64"
 
 
 def _differing_fields(library: ctypes.CDLL) -> list[str]:
@@ -121,7 +125,7 @@ class Native(Compiled):
     # The loops take one shape of image, so a pyramid goes level by level.
     def plan_gather(self, *args: Any) -> Launch:
         if args[-1].pyramid:
-            return lambda *tensors: derived.gather_by_levels(self, *tensors, args[-1])
+            return functools.partial(derived.gather_by_levels, self, o=args[-1])
         return super().plan_gather(*args)
 
     def scatter(self, *args: Any) -> Tensor:
@@ -164,12 +168,29 @@ class Native(Compiled):
         self._kernels["suppress"](ctypes.addressof(plan), *pointers)
 
 
+def _check(backend: Native) -> None:
+    """Compares each kernel with the twin, in about 0.1 s."""
+    calls = [cases.points(method) for method in ("gather", "vote", "scatter", "contract")]
+    calls += [cases.points("gather", codes.MATRIX), cases.prefilter(40, 9), cases.suppress()]
+    calls += [cases.tables(r) for r in (codes.VALUES, codes.MAXIMA, codes.WEIGHTS, codes.SOURCE)]
+    for case in *calls, cases.tables(codes.VALUES, boxes=True):
+        try:
+            cases.compare(backend, case, "cpu")
+        except AssertionError as error:
+            raise UnavailableError(f"{backend.name} failed its check of {case[0]}") from error
+
+
 @functools.cache
 def load(isa: str | None = None) -> Native:
     """One build of the library, or the fastest that this processor runs."""
-    if isa is not None:
-        return Native(isa)
-    try:
-        return load("avx2")
-    except UnavailableError:
-        return load("baseline")
+    if isa is None:
+        try:
+            return load("avx2")
+        except UnavailableError:
+            return load("baseline")
+    backend = Native(isa)
+    if sysconfig.get_platform() != _TESTED_PLATFORM:
+        # A new thread has none of the caller's modes, transforms and tracers.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(_check, backend).result()
+    return backend

@@ -78,3 +78,20 @@ with pytest.raises(RuntimeError, match="not built"), interpol.backend.use("nativ
 """
     env = {**os.environ, "INTERPOL_LIBRARY_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], check=True, env=env)
+
+
+@pytest.mark.parametrize("broken", [None, "run", "run_filter", "run_tables", "run_suppress"])
+def test_on_another_platform_the_library_checks_itself(monkeypatch, broken):
+    monkeypatch.setattr(native.sysconfig, "get_platform", lambda: "macosx-11.0-arm64")
+    load = native.load.__wrapped__
+    if broken is None:
+        with torch.autocast("cpu"), torch.device("meta"):
+            assert load("baseline").name == "native-baseline"
+        return
+
+    def wrong(self, *args):
+        [t for t in args if isinstance(t, torch.Tensor)][-1].fill_(1)
+
+    monkeypatch.setattr(native.Native, broken, wrong)
+    with pytest.raises(native.UnavailableError, match="failed its check"):
+        load("baseline")

@@ -54,10 +54,15 @@ class Cuda(Compiled):
         prefilter.run(self._launcher, plan, table, source, target)
 
     def plan_tables(self, *args: Any) -> Launch:
-        o = args[-1]
-        if tables.goes_by_axes(TableOperands(*args[:-1]), o):
-            return lambda *x: tables.by_axes(self.tables, TableOperands(*x), o)
+        if tables.goes_by_axes(TableOperands(*args[:-1]), args[-1]):
+            return lambda *x: self.tables(*x, args[-1])
         return super().plan_tables(*args)
+
+    def tables(self, *args: Any) -> Tensor:
+        x, o = TableOperands(*args[:-1]), args[-1]
+        if tables.goes_by_axes(x, o):
+            return tables.by_axes(self.tables, x, o)
+        return super().tables(*args)
 
     def run_tables(self, plan: Tables, x: TableOperands, out: Tensor, o: TableOptions) -> None:
         tables.run(self._launcher, plan, x, out)

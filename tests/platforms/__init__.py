@@ -1,0 +1,1 @@
+"""Runs the native tests against the libraries of other platforms."""

@@ -1,0 +1,1 @@
+"""Builds the wheels. None of this is installed."""
