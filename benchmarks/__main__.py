@@ -10,11 +10,13 @@ import torch
 
 import interpol
 from benchmarks import (
+    accelerated,
     boxes,
     cliffs,
     deform,
     detector,
     engine,
+    exported,
     limits,
     nested,
     pixels,
@@ -43,6 +45,9 @@ GROUPS = {
         deform.deform_conv,
         deform.attention,
         detector.detector,
+        accelerated.unedited,
+        accelerated.accelerated_kernels,
+        exported.exported,
         cliffs.cliffs_grid_sample,
         cliffs.cliffs_interpolate,
         cliffs.cliffs_scipy,

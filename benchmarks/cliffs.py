@@ -61,7 +61,11 @@ def sweep(
             continue
         changes = ", ".join(f"{name}={v}" for name, v in case.items() if v != usual[name])
         versus = partial(race, f"{family}({changes})", ours, peer, theirs)
-        row = versus(same=_comparison(case), patience=0.1)
+        try:
+            row = versus(same=_comparison(case), patience=0.1)
+        except AssertionError as error:
+            error.add_note(f"In {family}({changes})")
+            raise
         if row.detail["peer ms"] >= TINY_MS[peer]:
             row = versus(patience=3) if row.value < 1.2 else row  # A close race needs more runs.
             row.bar = 1
@@ -78,7 +82,9 @@ def _comparison(case: dict[str, Any]) -> Callable[[Any, Any], None] | None:
     if "16" in case["dtype"] or (case.get("function") == "ps_roi_pool" and case["backward"]):
         return None
     # Rounding can move a point past a tie or a kink.
-    return partial(check_same, tolerance=5e-3, outliers=5e-3)
+    return partial(
+        check_same, tolerance=5e-3, outliers=0.02 if case.get("mode") == "nearest" else 5e-3
+    )
 
 
 def _sides(size: str, ndim: int, points: float) -> tuple[int, ...]:

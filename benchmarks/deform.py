@@ -52,7 +52,9 @@ def deform_conv(batch: int = 2, channels: int = 128, side: int = 64) -> Iterator
         return opset.add(sums, opset.constant(bias.view(-1, 1, 1).numpy()))
 
     rival = openvino_peer.compiled(node, image, offset, mask)
-    yield race(name, partial(ours, *operands), "OpenVINO", rival, 1.5, 1e-4)
+    yield race(
+        name, partial(ours, *operands), "OpenVINO", rival, 1.5, 1e-4, clock=openvino_peer.rested
+    )
 
 
 def _by_grid_sample(value: Tensor, locations: Tensor, weights: Tensor, levels: Any) -> Tensor:

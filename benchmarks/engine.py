@@ -112,7 +112,15 @@ def picture() -> Iterator[Row]:
         lambda ops, *x: ops.grid_sample(*x, options), image, to_torch_grid(grid, PICTURE)
     )
     ours = partial(interpol.grid_pull, image, grid, 1, "zero", True)
-    yield race("Bilinear pull, 3 x 1080 x 1920", ours, "OpenVINO", peer, 1.5, 1e-3)
+    yield race(
+        "Bilinear pull, 3 x 1080 x 1920",
+        ours,
+        "OpenVINO",
+        peer,
+        1.5,
+        1e-3,
+        clock=openvino_peer.rested,
+    )
 
 
 def variations() -> Iterator[Row]:

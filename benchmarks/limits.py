@@ -35,12 +35,16 @@ def _resident(name: str) -> int:
     return 1024 * int(next(line for line in lines if line.startswith(name)).split()[1])
 
 
-def _worst_excess() -> float:
+def _worst_excess(names: list[str]) -> float:
     """Run in a fresh process, where the allocator has no freed memory to hide a buffer in."""
     worst, shape = 0.0, (96, 128, 128)
-    for dtype in (torch.float32, torch.float64):
-        image, grid = torch.randn(1, 1, *shape, dtype=dtype), smooth_warp(shape).to(dtype)
-        for function in (interpol.grid_pull, interpol.grid_grad, interpol.grid_push):
+    for dtype in (getattr(torch, name) for name in names):
+        image = (100 * torch.rand(1, 1, *shape)).to(dtype)
+        grid = smooth_warp(shape).to(dtype if dtype == torch.float64 else torch.float32)
+        pulls = [partial(interpol.grid_pull, labels=False)]
+        pulls += [interpol.grid_pull] * (dtype == torch.uint8)  # A vote.
+        for function in *pulls, interpol.grid_grad, interpol.grid_push:
+            function(image[:, :, :1], grid[:, :1])  # Loading its code is no working memory.
             for order in range(8):
                 Path("/proc/self/clear_refs").write_text("5")
                 before = _resident("VmRSS")
@@ -52,10 +56,12 @@ def _worst_excess() -> float:
 
 
 def memory() -> Iterator[Row]:
-    if sys.platform == "linux":
-        command = ["env", "MALLOC_MMAP_THRESHOLD_=65536", sys.executable, "-m", __name__]
-        excess = 100 * float(subprocess.run(command, capture_output=True, check=True).stdout)
-        yield Row("Peak memory beyond inputs and outputs, worst", "", excess, "%", 10, limit=True)
+    if sys.platform != "linux":
+        return
+    command = ["env", "MALLOC_MMAP_THRESHOLD_=65536", sys.executable, "-m", __name__]
+    for types in "float32 float64", "uint8 int8 uint16 int16", "float16 bfloat16":
+        done = subprocess.run([*command, *types.split()], capture_output=True, check=True)
+        yield Row(f"Extra memory: {types}", "", 100 * float(done.stdout), "%", 10, limit=True)
 
 
 def scaling() -> Iterator[Row]:
@@ -71,4 +77,4 @@ def scaling() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print(_worst_excess())
+    print(_worst_excess(sys.argv[1:]))

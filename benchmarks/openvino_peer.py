@@ -1,10 +1,13 @@
 """OpenVINO's operators as rivals."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from benchmarks.harness import seconds
 
 
 def compiled(build: Callable[..., Any], *operands: Tensor) -> Callable[[], Any]:
@@ -18,3 +21,10 @@ def compiled(build: Callable[..., Any], *operands: Tensor) -> Callable[[], Any]:
     model = openvino.Model([build(opset13, *parameters)], parameters)
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(arrays, share_inputs=True)[0]
+
+
+def rested(call: Callable[[], Any]) -> float:
+    """A clock. Each library's threads spin after a call, and would slow the other library."""
+    time.sleep(0.05)
+    call()
+    return seconds(call)

@@ -14,6 +14,7 @@ from interpol import (
     registration,
     splines,
 )
+from interpol._accelerate import Acceleration, accelerate
 from interpol._warping import (
     affine_pull,
     affine_push,
@@ -32,6 +33,8 @@ from interpol.restrict import restrict
 
 __version__ = "0.1.0"
 __all__ = [
+    "Acceleration",
+    "accelerate",
     "affine_pull",
     "affine_push",
     "apply_tables",

@@ -15,7 +15,7 @@ LAYERS = [
     "_antialias _lattices",
     "_warping api backend bounds resize restrict splines",
     "fields functional ndimage nested ops testing",
-    "io",
+    "_accelerate io",
     "registration tiled",
     "cli __init__",
 ]

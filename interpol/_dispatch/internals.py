@@ -6,7 +6,7 @@ as a plain ``autograd.Function``, which raises under ``torch.func`` but is never
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -163,3 +163,30 @@ def without_older_batch(tensors: Sequence[Any]) -> tuple[list[Any], int, int]:
 
 def with_older_batch(tensor: Tensor, level: int) -> Tensor:
     return torch._add_batch_dim(tensor, 0, level)
+
+
+@contextlib.contextmanager
+def recording_again() -> Iterator[None]:
+    """Turns autograd back on inside a kernel, where the dispatcher has turned it off."""
+    c: Any = torch._C
+    excluded = c._dispatch_tls_local_exclude_set()
+    for name in "AutogradFunctionality", "AutogradOther", "AutogradNestedTensor", "ADInplaceOrView":
+        excluded = excluded.remove(getattr(c.DispatchKey, name))
+    with (
+        c._ForceDispatchKeyGuard(c._dispatch_tls_local_include_set(), excluded),
+        torch.enable_grad(),
+    ):
+        yield
+
+
+def suggested_format(tensor: Tensor) -> torch.memory_format:
+    """The layout that torch gives a result that follows this operand."""
+    return torch._prims_common.suggest_memory_format(tensor)
+
+
+def unregister(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+# Whether torch.fx may be tracing, so that any argument could be a Proxy.
+may_be_symbolic = getattr(torch.fx._symbolic_trace, "is_fx_symbolic_tracing", lambda: True)

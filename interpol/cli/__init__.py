@@ -9,7 +9,7 @@ from typing import Any
 
 import interpol
 from interpol import _startup
-from interpol.cli import _info, _motion, _points, _register, _resample, _warp
+from interpol.cli import _accelerate, _info, _motion, _points, _register, _resample, _warp
 from interpol.io._files import Stopped, stoppable
 
 __all__ = ["main"]
@@ -21,6 +21,7 @@ _COMMANDS = {
     "points": _points,
     "resample": _resample,
     "info": _info,
+    "accelerate": _accelerate,
 }
 
 
@@ -55,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             _startup.finish()
             args = _parser().parse_args(argv)
-            _COMMANDS[args.command].run(args)
+            if args.command != "accelerate":
+                _COMMANDS[args.command].run(args)
         except (ValueError, OSError, ImportError) as error:
             _say("error", error)
             return 1
@@ -67,4 +69,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt as error:
             _say("error", "interrupted")
             return 128 + (error.args[0] if isinstance(error, Stopped) else signal.SIGINT)
+    if args.command == "accelerate":  # The script's own errors, warnings and signals stay its own.
+        _accelerate.run(args)
     return 0

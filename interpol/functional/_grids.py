@@ -9,6 +9,7 @@ from interpol._core import codes
 from interpol._core.arguments import check_shape, check_tensor, per_axis
 from interpol._core.grids import apply_matrix
 from interpol._core.types import real_dtype, size_tensor
+from interpol._dispatch.fx import leaf
 from interpol._dispatch.ragged import ragged
 from interpol.primitives.points import grid_dims, sample
 
@@ -85,6 +86,7 @@ def grid_sample(
     )
 
 
+@leaf
 def affine_grid(theta: Tensor, size: list[int], align_corners: bool | None = None) -> Tensor:
     """`torch.nn.functional.affine_grid`, for any number of spatial axes.
 

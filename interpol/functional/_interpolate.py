@@ -69,6 +69,11 @@ def _order(kernel: str, antialias: bool) -> int:
     return codes.LANCZOS if kernel == "lanczos" else int(kernel == "linear")
 
 
+def _spans(n: int, factor: float) -> bool:
+    """Whether the samples span the axis exactly, at every size that a graph may be given."""
+    return factor % 1 == 0 or (isinstance(n, int) and (n * factor) % 1 == 0)
+
+
 def _resample(
     input: Tensor,
     sizes: list[int],
@@ -126,6 +131,10 @@ def _resample(
         dtype=part.dtype if part.is_cpu else uncast(part),  # Torch's autocast widens only on a GPU.
         channels_last=input.shape[1] > 1 and input.stride(1) == 1 and not input.is_contiguous(),
         fixed_point=fixed_point,
+        as_interpolate=captured
+        and kernel != "area"
+        and not (corners and antialias)
+        and (corners or all([_spans(n, factors[d]) for d, n in enumerate(spatial)])),
     )
 
 

@@ -52,7 +52,7 @@ class Output:
         if image.is_complex() and not self.dtype.is_complex:
             if self._array is not None:
                 raise RuntimeError(f"output must be complex, like the input, got {self._asked}")
-            warnings.warn("output is made complex, like the input", stacklevel=4)
+            warnings.warn("output is made complex, like the input", stacklevel=5)
             self._asked = self.dtype = torch.promote_types(self.dtype, torch.complex64)
 
     def working_dtype(self, image: Tensor) -> torch.dtype:

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from interpol._core.arrays import to_tensor
+from interpol._dispatch.fx import leaf
 from interpol.ndimage._arguments import Output
 from interpol.ndimage._modes import mode_of
 from interpol.primitives.prefilter import spline_coeff, spline_coeff_nd
 
 
+@leaf
 def spline_filter1d(
     input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
 ) -> Any:
@@ -22,6 +24,7 @@ def spline_filter1d(
     return out.finish(spline_coeff(image, order, bound, axis, dtype=out.working_dtype(image)))
 
 
+@leaf
 def spline_filter(
     input: Any, order: int = 3, output: Any = np.float64, mode: str = "mirror"
 ) -> Any:

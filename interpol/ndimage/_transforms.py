@@ -15,6 +15,7 @@ from interpol._core.arguments import check_shape, is_list
 from interpol._core.arrays import to_tensor
 from interpol._core.types import from_parts, is_level, narrowed, real_parts, widest
 from interpol._dispatch.capture import is_readable
+from interpol._dispatch.fx import leaf
 from interpol.ndimage._arguments import Output, to_floats
 from interpol.ndimage._modes import Spline, fit, mode_of
 from interpol.primitives.boxes import sample_boxes
@@ -127,6 +128,7 @@ def _along_axes(
     return sampler, torch.cat([start, step])
 
 
+@leaf
 def map_coordinates(
     input: Any,
     coordinates: Any,
@@ -162,6 +164,7 @@ def map_coordinates(
     return call.run(image, coords.shape[1:], sampler, coords)
 
 
+@leaf
 def affine_transform(
     input: Any,
     matrix: Any,
@@ -197,6 +200,7 @@ def affine_transform(
     return call.run(image, shape, *_through_matrix(linear, shift, shape))
 
 
+@leaf
 def shift(
     input: Any,
     shift: Any,
@@ -221,6 +225,7 @@ def _zoomed(size: Any, factor: float) -> Any:
     return size * int(factor) if factor == int(factor) else round(size * factor)
 
 
+@leaf
 def zoom(
     input: Any,
     zoom: Any,
@@ -247,7 +252,7 @@ def zoom(
         warnings.warn(
             f"It is recommended to use mode = grid-{mode} with grid_mode, since {mode!r} "
             "changes the outputs that lie beyond the centre of an edge pixel",
-            stacklevel=2,
+            stacklevel=3,
         )
     shape = [_zoomed(size, factor) for size, factor in zip(image.shape, factors, strict=True)]
     axes = [
@@ -273,6 +278,7 @@ def _cos_sin(degrees: Any) -> tuple[Any, Any]:
     return c * maths.cos(rest) - s * maths.sin(rest), s * maths.cos(rest) + c * maths.sin(rest)
 
 
+@leaf
 def rotate(
     input: Any,
     angle: Any,

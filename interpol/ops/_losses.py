@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from interpol._dispatch.fx import leaf
 from interpol.ops import _overlap
 
 
@@ -14,6 +15,7 @@ def _reduced(name: str, measure: Tensor, reduction: str) -> Tensor:
     return loss.mean() if reduction == "mean" and loss.numel() > 0 else loss.sum()
 
 
+@leaf
 def generalized_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
@@ -23,6 +25,7 @@ def generalized_box_iou_loss(
     return _reduced(name, _overlap.generalized(a, b, eps), reduction)
 
 
+@leaf
 def distance_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
@@ -32,6 +35,7 @@ def distance_box_iou_loss(
     return _reduced(name, _overlap.distance(a, b, eps, eps)[0], reduction)
 
 
+@leaf
 def complete_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from interpol._core.arguments import as_float, check_tensor
+from interpol._dispatch.fx import leaf
 from interpol.primitives.suppress import suppress
 
 
@@ -36,6 +37,7 @@ def _kept(
     return order.index_select(0, (order >= 0).nonzero()[:, 0])
 
 
+@leaf
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """Goes through boxes by decreasing score, and drops each that overlaps a kept one too much.
 
@@ -58,6 +60,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return _kept("nms", boxes, scores, None, iou_threshold, False)
 
 
+@leaf
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """`nms` within each class. Classes are compared by id, so coordinates may be any size or sign.
 
@@ -80,6 +83,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     return _kept("batched_nms", boxes, scores, idxs, iou_threshold, False)
 
 
+@leaf
 def nms_rotated(
     boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None
 ) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from interpol._core.arguments import Number, as_float, check_tensor
 from interpol._core.types import real_dtype
+from interpol._dispatch.fx import leaf
 from interpol.ops import _overlap, _rotated_boxes
 from interpol.ops._nms import batched_nms, nms
 from interpol.ops._overlap import check_boxes, halves
@@ -42,6 +43,7 @@ def _corners(boxes: Tensor, fmt: str) -> Tensor:
     return torch.cat([first, first + size], -1) if fmt == "xywh" else boxes
 
 
+@leaf
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     """Converts among xyxy, xywh and cxcywh, or among xywhr, cxcywhr and xyxyxyxy.
 
@@ -66,6 +68,7 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     return out.to(boxes.dtype) if out.is_floating_point() == boxes.is_floating_point() else out
 
 
+@leaf
 def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
     """The product of each box's sides, in a type of 32 bits or more. In 3-d, the volume."""
     check_boxes("box_area", boxes, fmt)
@@ -89,6 +92,7 @@ def _centred(boxes: Tensor, fmt: str) -> Tensor:
     return torch.cat([boxes[..., :2], boxes[..., 2:4].clamp(min=0), boxes[..., 4:]], -1)
 
 
+@leaf
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """Intersection over union of sets ``(..., N, K)`` and ``(..., M, K)``, as ``(..., N, M)``.
 
@@ -105,24 +109,28 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     return _overlap.ratio(shared, a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared)
 
 
+@leaf
 def generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """`box_iou`, less the share of the enclosing box that neither box covers."""
     a, b = _all_pairs("generalized_box_iou", boxes1, boxes2, "xyxy")
     return _overlap.generalized(a, b, 0.0)
 
 
+@leaf
 def distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
     """`box_iou`, less the squared distance of the centres over the enclosing box's diagonal."""
     a, b = _all_pairs("distance_box_iou", boxes1, boxes2, "xyxy")
     return _overlap.distance(a, b, eps, 0.0)[0]
 
 
+@leaf
 def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
     """`distance_box_iou`, less a penalty for unlike aspect ratios. For 2-d boxes only."""
     a, b = _all_pairs("complete_box_iou", boxes1, boxes2, "xyxy")
     return _overlap.complete("complete_box_iou", a, b, eps, 0.0)
 
 
+@leaf
 def clip_boxes_to_image(boxes: Tensor, size: list[int]) -> Tensor:
     """Clamps corner boxes to an image whose ``size`` is (H, W), or (D, H, W)."""
     check_boxes("clip_boxes_to_image", boxes)
@@ -138,6 +146,7 @@ def clip_boxes_to_image(boxes: Tensor, size: list[int]) -> Tensor:
     return torch.stack(clipped, -1).to(boxes.dtype)
 
 
+@leaf
 def remove_small_boxes(boxes: Tensor, min_size: Number) -> Tensor:
     """The indices of the corner boxes whose sides are all ``min_size`` or more."""
     check_boxes("remove_small_boxes", boxes)
@@ -149,6 +158,7 @@ def remove_small_boxes(boxes: Tensor, min_size: Number) -> Tensor:
     return (high - low >= as_float(min_size, "min_size")).all(-1).nonzero()[:, 0]
 
 
+@leaf
 def masks_to_boxes(masks: Tensor) -> Tensor:
     """The first and last non-zero pixels of masks ``(N, H, W)`` or ``(N, D, H, W)``.
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from interpol._core.arguments import PerAxis
 from interpol._core.types import real_dtype
+from interpol._dispatch.fx import tracer_of
 from interpol._dispatch.ragged import Ragged, listed, outline
 from interpol.ops._utils import BroadcastingList2, as_bins, as_rois, describe
 from interpol.ops.regions.upright import aligned_boxes, mean_of_samples, roi_align
@@ -156,6 +157,11 @@ class MultiScaleRoIAlign(nn.Module):
             boxes: ``(L, 4)`` for each image, in the image's pixels.
             image_shapes: each image's (height, width).
         """
+        if not torch.jit.is_scripting():
+            tracer = tracer_of(x, boxes, image_shapes)
+            if tracer is not None:
+                path = tracer.path_of_module(self)
+                return tracer.create_proxy("call_module", path, (x, boxes, image_shapes), {})
         maps: list[Tensor] = []
         for name, map in x.items():
             if name in self.featmap_names:

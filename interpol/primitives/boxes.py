@@ -21,6 +21,7 @@ from interpol._core.arguments import (
     fill_of,
     per_axis,
 )
+from interpol._core.recent import Recent
 from interpol._core.tables import TableOperands, TableOptions
 from interpol._core.types import (
     default_float,
@@ -32,10 +33,13 @@ from interpol._core.types import (
 )
 from interpol._dispatch import replay
 from interpol.primitives._tables_operator import TABLES, tables
-from interpol.primitives.tables import adjoint_size, as_maps, operands_of, result_code
+from interpol.primitives.tables import adjoint_size, as_maps, operands_of, reduced, result_code
 
 # TorchScript does not read `|` between these.
 Maps = Union[Tensor, list[Tensor]]  # noqa: UP007
+
+
+_shared_options = Recent()
 
 
 class _Request(NamedTuple):
@@ -59,6 +63,7 @@ class _Request(NamedTuple):
     dtype: torch.dtype | None
     channels_last: bool
     fixed_point: bool
+    as_interpolate: bool
 
 
 def _options(maps: Tensor, indexed: bool, ndim: int, r: _Request) -> TableOptions:
@@ -98,6 +103,7 @@ def _options(maps: Tensor, indexed: bool, ndim: int, r: _Request) -> TableOption
         round_up=code_of("ties", r.ties) == 1,
         trim=r.trim,
         fixed_point=r.fixed_point,
+        as_interpolate=r.as_interpolate,
     )
 
 
@@ -188,7 +194,7 @@ def _sample(
             wide = tables(x, TableOptions(real_dtype([o.dtype]), *o[1:]))
             out = narrowed(with_fill(wide, [_lost(x, o, d) for d in range(ndim)], fill), o.dtype)
         else:
-            out = tables(x, o)
+            out = reduced(x, o)
         if inputs[0].dim() != ndim + 2:
             out = out.reshape(list(inputs[0].shape[:-ndim]) + list(out.shape[2:]))
         outs.append(out)
@@ -205,9 +211,14 @@ def _plan(input: Tensor, start: Tensor, step: Tensor, index: Tensor | None, r: _
     plain = (input.is_floating_point() or is_level(input.dtype)) and input.dim() == ndim + 2
     if not plain or boxes[0] is not start or boxes[1] is not step or r.adjoint_shape is not None:
         return None
-    o = _options(input, index is not None, ndim, r)
-    if _fills(o, fill_of(r.fill, o.dtype)):
-        return None
+    # Calls whose sizes keep changing miss the replay, but still share their other options.
+    key = input.dtype, default_float(), ndim, replay.key_of(r[1:])
+    if (shared := _shared_options.get(key)) is None or 0 in input.shape:
+        shared = _options(input, index is not None, ndim, r)
+        if _fills(shared, fill_of(r.fill, shared.dtype)) or shared.result == codes.PLACES:
+            return None
+        _shared_options.keep(key, shared)
+    o = TableOptions(*shared[:2], check_shape("sample_boxes", r.shape, ndim, 0), *shared[3:])
     launch = TABLES.plan([input], None, index, None, [], [], boxes, o)
     return launch and (
         lambda input, start, step, index: launch([input], None, index, None, [], [], [start, step])
@@ -238,6 +249,7 @@ def sample_boxes(
     dtype: torch.dtype | None = None,
     channels_last: bool = False,
     fixed_point: bool = False,
+    as_interpolate: bool = False,
 ) -> Tensor:
     """Resamples upright boxes: along each axis, a row of equal cells, each giving one output.
 
@@ -271,6 +283,8 @@ def sample_boxes(
         channels_last: whether the result's channels are adjacent in memory.
         fixed_point: for one box, rounds as Pillow does: weights to 16 bits, and the result after
             each axis, the last axis first.
+        as_interpolate: a promise that the call is ``F.interpolate`` to a size. It changes no value,
+            and lets ONNX export write one node.
 
     Returns:
         ``(K, C, *shape)``.
@@ -298,6 +312,7 @@ def sample_boxes(
         dtype,
         channels_last,
         fixed_point,
+        as_interpolate,
     )
     inputs = [input] if isinstance(input, Tensor) else list(input)
     if not torch.jit.is_scripting():  # noqa: SIM102

@@ -7,6 +7,7 @@ So each level's step must hold up on levels that it was not fitted to.
 import functools
 import itertools
 import statistics
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -69,7 +70,7 @@ def _least_volumes(displacement: Tensor) -> Tensor:
     for d, edge in enumerate(edges):
         edge[d] += 1
 
-    def volume(corner: tuple[slice, ...]) -> Tensor:
+    def volume(corner: tuple[Any, ...]) -> Tensor:
         a, b, *c = (
             e[(..., *corner[:d], slice(None), *corner[d + 1 :])] for d, e in enumerate(edges)
         )

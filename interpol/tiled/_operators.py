@@ -69,7 +69,7 @@ class Call:
     memory: int | str
 
     def _result_dtype(self, stored: np.dtype[Any], fill: float) -> np.dtype[Any]:
-        dtype = np.dtype(stored if self.dtype is None else self.dtype).newbyteorder("=")
+        dtype = np.dtype(np.dtype(stored if self.dtype is None else self.dtype).str[1:])
         if dtype.kind not in ("c" if stored.kind == "c" else "biufc") or dtype.char in "gG":
             raise TypeError(f"{self.name}: dtype {dtype} cannot hold a result from {stored}")
         if self.labels and (stored.kind == "c" or dtype != stored.newbyteorder("=")):

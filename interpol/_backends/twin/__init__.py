@@ -72,8 +72,9 @@ class Twin:
     name = "torchscript"
     detail = "any device"
 
-    def __init__(self, exporting: bool, scripts: bool = False) -> None:
-        self._exporting, self._scripts = exporting, scripts
+    def __init__(self, exporting: bool, scripts: bool = False, standard: bool = False) -> None:
+        """With `standard`, a call that matches an ONNX operator becomes that one node."""
+        self._exporting, self._scripts, self._standard = exporting, scripts, standard
 
     def _run(self, function: Callable[..., Any], *args: Any) -> Any:
         if not self._scripts:
@@ -114,6 +115,11 @@ class Twin:
         s, p = self._prepare(o, image, coords, weight, index)
         if p is None:
             return _fresh(image.new_zeros(s.values), o.dtype, o.channels_last, len(s.batch))
+        if self._standard and not (labels or o.reduce) and index is None:
+            standard = onnx.grid_sample(image, coords, s, o)
+            if standard is not None:
+                shares = standard if weight is None else standard * weight.unsqueeze(len(s.batch))
+                return narrowed(shares, o.dtype)
         out: Tensor = self._run(points.gather, image, p, o, labels, self._budget(image))
         return _fresh(out, o.dtype, True, len(s.batch)) if o.channels_last else out
 
@@ -188,6 +194,8 @@ class Twin:
             check_values(x, o)
         if any(isinstance(n, int) and n == 0 for n in shape):
             out = like.new_zeros(shape)
+        elif self._standard and (standard := onnx.tables(x, o)) is not None:
+            return narrowed(standard, o.dtype)
         elif not x.boxes:
             out = self._given_tables(x, o)
         elif self._exporting:
@@ -236,6 +244,10 @@ class Twin:
             out = maxima_at(like, out) if o.result == codes.MAXIMA else out
         return narrowed(out, o.dtype)
 
+    def deform_conv(self, *args: Any) -> Tensor | None:
+        """Only as ONNX's operator. The general form is made of gathers."""
+        return onnx.deform_conv(*args) if self._standard else None
+
     def suppress(self, *operands: Any) -> Tensor:
         if self._exporting:
             return onnx.suppress(*operands)
@@ -245,4 +257,4 @@ class Twin:
 BACKEND = Twin(exporting=False, scripts=True)
 # Scripting takes seconds, which a few tiny calls do not repay.
 UNSCRIPTED = Twin(exporting=False)
-EXPORTER = Twin(exporting=True)
+EXPORTER, GENERAL_EXPORTER = Twin(exporting=True, standard=True), Twin(exporting=True)

@@ -9,6 +9,7 @@ from interpol._core.anchors import number, numbers
 from interpol._core.arguments import PerAxis, check_tensor, per_axis
 from interpol._core.types import real_dtype
 from interpol._dispatch.capture import is_readable
+from interpol._dispatch.fx import leaf
 from interpol.ops._utils import check_floats
 from interpol.primitives.points import sample
 
@@ -24,24 +25,27 @@ def _check_levels(name: str, argument: str, tensor: Tensor, shape: list[int]) ->
         )
 
 
+def _as_tensor(name: str, shapes: Shapes, levels: int) -> Tensor:
+    if isinstance(shapes, Tensor):
+        return shapes
+    listed: list[float] = []
+    for shape in shapes:
+        listed += [number(n) for n in list(shape)]
+    if len(shapes) != levels or len(listed) != 2 * levels:
+        raise RuntimeError(f"{name}: expected (H, W) for each of {levels} levels, got {listed}")
+    return numbers(listed, torch.int64, torch.empty(0, device="cpu")).view(-1, 2)
+
+
 def _pyramid(
     name: str, shapes: Shapes, starts: Tensor | None, levels: int, positions: int
 ) -> Tensor:
     """(L, 3): each level's height, width and start. Nothing here waits for a GPU."""
-    if isinstance(shapes, Tensor):
-        sizes = shapes
-    elif len(shapes) != levels or any([len(shape) != 2 for shape in shapes]):
-        raise RuntimeError(f"{name}: expected (H, W) for each of {levels} levels, got {shapes}")
-    else:
-        listed: list[float] = []
-        for height, width in shapes:
-            listed += [number(height), number(width)]
-        sizes = numbers(listed, torch.int64, torch.empty(0, device="cpu")).view(-1, 2)
+    sizes = _as_tensor(name, shapes, levels)
     _check_levels(name, "value_spatial_shapes", sizes, [levels, 2])
     if starts is None:
         areas = sizes[:, 0] * sizes[:, 1]
         if is_readable(areas) and int(areas.sum()) != positions:
-            raise RuntimeError(f"{name}: levels of {shapes} do not fill the {positions} of value")
+            raise RuntimeError(f"{name}: the levels do not fill the {positions} positions of value")
         starts = torch.where(areas.sum() == positions, areas.cumsum(0) - areas, -1)
     check_tensor(name, "value_level_start_index", starts)
     _check_levels(name, "value_level_start_index", starts, [levels])
@@ -50,6 +54,7 @@ def _pyramid(
     return torch.cat([t.to(device, non_blocking=True) for t in [sizes, starts.unsqueeze(1)]], 1)
 
 
+@leaf
 def multi_scale_deformable_attention(
     value: Tensor,
     value_spatial_shapes: Shapes,

@@ -96,6 +96,7 @@ def deform_conv(
         weight.reshape(groups, outputs // groups, weight.shape[1] * taps),
         weight=mask,
         interpolation=interpolation,
+        as_conv2d=kernel + steps + pads + gaps if ndim == 2 else None,
     ).reshape([batch, outputs] + out_shape)
     if bias is not None:
         out = out + bias.reshape([outputs] + [1] * ndim)

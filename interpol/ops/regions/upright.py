@@ -187,6 +187,14 @@ def roi_pool(
     )
 
 
+def roi_argmax(input: Tensor, rois: Tensor, bins: list[int], spatial_scale: float) -> Tensor:
+    """The pixel at which each maximum of `roi_pool` lies, or -1."""
+    start, step = _whole_pixels(rois, spatial_scale, bins, inclusive=True)
+    return sample_boxes(
+        input, start, step, bins, filter="pixels", index=rois[:, 0], reduce="argmax"
+    )
+
+
 @ragged(input="batch", boxes="boxes")
 def ps_roi_pool(
     input: Tensor, boxes: Boxes, output_size: BroadcastingList2[int], spatial_scale: float = 1.0
