@@ -30,11 +30,12 @@ from interpol.io._units import millimetres, seconds
 
 @contextlib.contextmanager
 def plain_name(path: Path, kind: str | None = None) -> Iterator[str]:
-    """A name for the file that ITK takes: in UTF-8, with its extension in lower case."""
+    """A name for the file that ITK takes: in UTF-8 (ASCII on Windows), and ending in `kind`."""
     name, kind = str(path), kind or extension(path)
     if os.name == "nt" and name.lower().endswith(kind):  # Windows ignores the case.
         name = name[: -len(kind)] + kind
-    if name.endswith(kind) and name.encode(errors="ignore").decode() == name:
+    encoding = "ascii" if os.name == "nt" else "utf-8"
+    if name.endswith(kind) and name.encode(encoding, errors="ignore").decode() == name:
         yield name
         return
     # Windows lets only administrators make symbolic links.
