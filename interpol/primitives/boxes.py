@@ -218,7 +218,9 @@ def _plan(input: Tensor, start: Tensor, step: Tensor, index: Tensor | None, r: _
         if _fills(shared, fill_of(r.fill, shared.dtype)) or shared.result == codes.PLACES:
             return None
         _shared_options.keep(key, shared)
-    o = TableOptions(*shared[:2], check_shape("sample_boxes", r.shape, ndim, 0), *shared[3:])
+    o = TableOptions._make(
+        [*shared[:2], check_shape("sample_boxes", r.shape, ndim, 0), *shared[3:]]
+    )
     launch = TABLES.plan([input], None, index, None, [], [], boxes, o)
     return launch and (
         lambda input, start, step, index: launch([input], None, index, None, [], [], [start, step])

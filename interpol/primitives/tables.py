@@ -35,8 +35,10 @@ def reduced(x: TableOperands, o: TableOptions) -> Tensor:
         return tables(x, o)
     if len(x.sources) > 1:
         raise ValueError("reduce='argmax' takes one map, and not a pyramid")
-    places = tables(x, TableOptions(torch.int64, *o[1:])) - codes.FIRST_ELEMENT
-    return torch.where(places < 0, -1, places % max(x.sources[0].flatten(2).shape[2], 1))
+    # In place, since fresh memory would cost more than the arithmetic.
+    places = tables(x, TableOptions(torch.int64, *o[1:])).sub_(codes.FIRST_ELEMENT)
+    lacking, pixels = places < 0, max(x.sources[0].flatten(2).shape[2], 1)
+    return places.remainder_(pixels).masked_fill_(lacking, -1)
 
 
 def as_maps(name: str, input: Tensor, ndim: int, exact: bool) -> Tensor:
