@@ -99,7 +99,7 @@ def _resample(
         if not captured and n == m and (blends or corners or factor in [0.0, 1.0]):
             orders[d], factor = 0, 0.0  # Torch leaves such an axis alone, so a NaN stays in place.
         top, bottom = anchors.spacing_of(Lattice(m, n, "c" if corners else "f", factor))
-        if corners and (n == 1 or m == 1):
+        if corners and (n == 1) != (m == 1):
             top = 0.0
         tops.append(1 / factor if factor > 0 and not corners else top)
         bottoms.append(1.0 if (factor > 0 and not corners) or kernel == "area" else bottom)

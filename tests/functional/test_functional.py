@@ -1,5 +1,7 @@
 """interpol.functional against torch.nn.functional."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -163,6 +165,15 @@ def test_antialiasing_to_one_column(engine):
     image, options = torch.randn(2, 1, 27, 5), {"mode": "bicubic", "antialias": True}
     expected = F.interpolate(image.mT.contiguous(), (1, 6), **options).mT
     assert_close(engine.functional.interpolate(image, (6, 1), **options), expected)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiasing_tiny_axes_by_their_corners(engine, mode):
+    options = {"mode": mode, "antialias": True, "align_corners": True}
+    for height, new_height in itertools.product([1, 2, 3], repeat=2):
+        image, size = torch.randn(1, 2, height, 5), (new_height, 4)
+        expected = F.interpolate(image, size, **options)
+        assert_close(engine.functional.interpolate(image, size, **options), expected)
 
 
 @quick(100)
