@@ -50,6 +50,16 @@ def listed(items: list[Tensor]) -> list[Tensor]:
     return items
 
 
+def _with_listed_sizes(roles: Roles, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The arguments for a traced graph, which TorchScript takes only if sizes are lists."""
+    sizes = {key for name, (at, role) in roles.items() if role == "sizes" for key in (name, at)}
+
+    def own(key: str | int, value: Any) -> Any:
+        return list(value) if key in sizes and isinstance(value, tuple) else value
+
+    return tuple(own(*item) for item in enumerate(args)), {k: own(k, v) for k, v in kwargs.items()}
+
+
 def ragged(**roles: Role) -> Callable[[_Function], _Function]:
     """Lets the named parameters of an operator be ragged. The other arguments are shared."""
 
@@ -60,7 +70,8 @@ def ragged(**roles: Role) -> Callable[[_Function], _Function]:
 
         def operator(*args: Any, **kwargs: Any) -> Any:
             if tracer := tracer_of(args, kwargs):
-                return tracer.create_proxy("call_function", operator, args, kwargs)
+                arguments = _with_listed_sizes(placed, args, kwargs)
+                return tracer.create_proxy("call_function", operator, *arguments)
             for value in args[:reach]:
                 if isinstance(value, Ragged):
                     return value._run_operator(function, placed, args, kwargs)

@@ -160,8 +160,9 @@ class MultiScaleRoIAlign(nn.Module):
         if not torch.jit.is_scripting():
             tracer = tracer_of(x, boxes, image_shapes)
             if tracer is not None:
-                path = tracer.path_of_module(self)
-                return tracer.create_proxy("call_module", path, (x, boxes, image_shapes), {})
+                path = tracer.path_of_module(self)  # The traced module itself has none.
+                node = ("call_module", path) if path else ("call_function", self.forward)
+                return tracer.create_proxy(*node, (x, boxes, image_shapes), {})
         maps: list[Tensor] = []
         for name, map in x.items():
             if name in self.featmap_names:

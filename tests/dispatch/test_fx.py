@@ -99,3 +99,21 @@ def test_feature_extraction():
     features = extraction.create_feature_extractor(model, ["conv", "interpolate"])(MAPS)
     assert features["conv"].shape == (2, 4, 4, 5)
     assert torch.equal(features["interpolate"], model(MAPS))
+
+
+def test_a_pyramids_pooler_as_the_root():
+    pool, arguments = (
+        ops.MultiScaleRoIAlign(["a"], 2, 2),
+        ({"a": MAPS}, [torch.tensor([[1.0, 1, 4, 5]])] * 2, [(6, 7)] * 2),
+    )
+    assert torch.equal(symbolic_trace(pool)(*arguments), pool(*arguments))
+
+
+@pytest.mark.filterwarnings("ignore:The TorchScript type system")  # Of FX's own class.
+def test_scripting_a_trace_whose_size_is_a_tuple():
+    class Model(nn.Module):
+        def forward(self, x):
+            x = functional.interpolate(x, (4, 4))
+            return functional.interpolate(x, size=(2 * x.shape[2], x.size(3)), mode="bilinear")
+
+    assert torch.equal(torch.jit.script(symbolic_trace(Model()))(MAPS), Model()(MAPS))

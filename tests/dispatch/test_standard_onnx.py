@@ -73,24 +73,28 @@ def test_every_option_of_grid_sample(ndim):
     paddings = ["zeros", "border", "reflection"]
     options = [(m, p, corners) for m in modes for p in paddings for corners in (False, True)]
     image, grid = torch.randn(2, 3, *[4, 5, 6][:ndim]), 5 * torch.rand(2, *[7] * ndim, ndim) - 2.5
+    grid.view(-1, ndim)[:4, 0] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1.0])
     nodes = check(lambda x, g: [functional.grid_sample(x, g, *o) for o in options], image, grid)
-    assert nodes["GridSample"] == len(options)
+    assert nodes["GridSample"] == len(options) - 1  # Nearest, reflected about the outer edges.
 
 
 @pytest.mark.parametrize("order", [0, 1])
 def test_the_engines_pulls(order):
     def pulls(image, grid, matrix):
         return [
-            interpol.grid_pull(image, grid, order, fill=2),
+            interpol.grid_pull(image, grid, order, fill=-1e9),
+            interpol.grid_pull(-image, grid, order, extrapolate=True, fill=-1e9),
+            interpol.perspective_pull(image, horizon, [8, 8], order, "dct2", True, fill=3),
             interpol.grid_pull(image[0, 0], grid, order, "dct1", True),
             interpol.warp(image, grid, order, "replicate", 2),
             interpol.affine_pull(image, matrix, [5, 8], order, "dct2", True),
         ]
 
     grid = torch.randint(-8, 28, (2, 6, 7, 2)) / 4  # With ties.
-    grid[0, 0, :2, 0] = torch.tensor([torch.nan, 1e3])
+    grid[0, 0, :3, 0] = torch.tensor([torch.nan, 1e3, torch.inf])
+    horizon = torch.tensor([[1, 0.25, 0], [0, 1, 1], [-0.25, 0, 1]])
     matrix = torch.tensor([[0.5, 0.25, -1], [-0.25, 1.5, 0]])
-    assert check(pulls, torch.randn(2, 3, 6, 7), grid, matrix)["GridSample"] == 4
+    assert check(pulls, torch.randn(2, 3, 6, 7), grid, matrix)["GridSample"] == 6
 
 
 def test_the_modes_of_interpolate():
@@ -103,7 +107,7 @@ def test_the_modes_of_interpolate():
         {"scale_factor": 3},
         {"scale_factor": 2, "mode": "nearest-exact"},
     ]
-    general = [{"size": (4, 11)}, {"scale_factor": 1.3, "mode": "bilinear"}]
+    general = [{"size": (4, 11)}, {"scale_factor": 1.3, "mode": "bilinear"}, {"scale_factor": 41}]
 
     def resizes(x):
         volume = functional.interpolate(x[None], size=(3, 4, 9), mode="trilinear")

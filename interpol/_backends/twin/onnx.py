@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,8 @@ from interpol._core.types import real_dtype, size_tensor
 _MODES = {0: "nearest", 1: "linear", codes.KEYS: "cubic"}
 _BOUNDS = {codes.ZERO: "zeros", codes.REPLICATE: "border"}
 _BOUNDS |= {codes.DCT1: "reflection", codes.DCT2: "reflection"}
+_FAR = 2.0**24  # ONNX says nothing of infinite coordinates.
+_OUTSIDE = 9.0  # In GridSample's units, past every tap. Far beyond, onnxruntime loses the weights.
 
 
 def _node(name: str, inputs: Any, shape: Any, **attributes: Any) -> Tensor:
@@ -38,6 +41,8 @@ def _padding(o: Options) -> str | None:
         return None if mirrors and corners != (bound == codes.DCT1) else _BOUNDS.get(bound)
     if bound > codes.REPLICATE or o.order[0] > 1 or o.units == codes.VOXELS:
         return None
+    if o.fold == codes.REFLECT and o.order[0] == 0:  # ONNX rounds first, which moves a tie.
+        return None
     mirror = codes.MIRROR if corners else codes.REFLECT
     return "border" if o.fold == codes.CLAMP else "reflection" if o.fold == mirror else None
 
@@ -58,25 +63,28 @@ def grid_sample(image: Tensor, coords: Tensor, s: Shapes, o: Options) -> Tensor 
     )
     fits = ndim == 2 or (ndim == 3 and o.order[0] <= 1)
     types = real_dtype([image.dtype, coords.dtype, o.dtype]) == torch.float32
-    finite = math.isfinite(o.fill) or padding != "zeros"
-    if not (padding and uniform and simple and fits and types and finite) or o.nu:
+    blends_fill = o.fill != 0 and padding == "zeros"
+    fills = not blends_fill or (math.isfinite(o.fill) and o.order[0] <= 1)
+    if not (padding and uniform and simple and fits and types and fills) or o.nu:
         return None
     if o.units == codes.FRACTIONS:
         return None
-    grid, corners = coords.float(), o.units == codes.CENTRES
+    x, corners = coords.float(), o.units == codes.CENTRES
+    grid = x
     if in_voxels:
-        corners, x = o.bound[0] == codes.DCT1, _in_voxels(grid, s, o)
+        corners, x = o.bound[0] == codes.DCT1, _in_voxels(x, s, o)
         sizes = torch.stack([size_tensor(n, x.dtype, x.device) for n in s.spatial])
         # Ties are settled before the change of units can move them.
         grid = x if o.order[0] else (x + 0.5).floor() if o.round_up else x.round()
-        grid = grid.nan_to_num(0.0).clamp(-(2.0**24), 2.0**24)
+        grid = grid.nan_to_num(0.0).clamp(-_FAR, _FAR)
+        inside = 1 - torch.maximum(-grid, grid - (sizes - 1)).clamp(0, 1)
         grid = 2 * grid / (sizes - 1).clamp(min=1) - 1 if corners else (2 * grid + 1) / sizes - 1
         grid = grid.flip(-1)
-    rows, offset = math.prod(s.batch), o.fill if padding == "zeros" else 0
+    farthest = _FAR if padding == "reflection" else _OUTSIDE
+    grid = grid.clamp(-farthest, farthest)
+    rows, channel = math.prod(s.batch), len(s.batch)
     points = s.points if len(s.points) == ndim else [1] * (ndim - 1) + [math.prod(s.points)]
-    maps = (image.float() - offset if offset else image.float()).expand(
-        *s.batch, *image.shape[len(s.batch) :]
-    )
+    maps = image.float().expand(*s.batch, *image.shape[channel:])
     operands = (
         maps.reshape(rows, s.channels, *s.spatial),
         grid.expand(*s.batch, *s.points, ndim).reshape(rows, *points, ndim),
@@ -87,12 +95,13 @@ def grid_sample(image: Tensor, coords: Tensor, s: Shapes, o: Options) -> Tensor 
         "align_corners": int(corners),
     }
     out = _node("GridSample", operands, (rows, s.channels, *points), **attributes).reshape(s.values)
-    if not in_voxels:
-        return out
-    out = out + offset if offset else out
+    if blends_fill:
+        out = out + o.fill * (1 - inside.prod(-1)).unsqueeze(channel)
     if o.margin >= 0:
-        out = torch.where(past_window(x, sizes, o).any(-1).unsqueeze(len(s.batch)), o.fill, out)
-    return torch.where(x.isnan().any(-1).unsqueeze(len(s.batch)), math.nan, out)
+        out = torch.where(past_window(x, sizes, o).any(-1).unsqueeze(channel), o.fill, out)
+    # 0, or NaN for a point that has no place. An infinite one has none in a mirrored image.
+    nan = 0 * (x if padding == "reflection" and o.margin < 0 else x.clamp(-_FAR, _FAR))
+    return out + nan.sum(-1).unsqueeze(channel)
 
 
 def _roi_align(x: TableOperands, o: TableOptions) -> Tensor | None:
@@ -126,6 +135,14 @@ def _roi_align(x: TableOperands, o: TableOptions) -> Tensor | None:
     return out + torch.where(lost, math.nan, 0.0).view(-1, 1, 1, 1)
 
 
+def _repeats_evenly(outputs: Any, size: Any) -> bool:
+    """Whether the factor is whole, and float32 holds its inverse well: it does not for 41."""
+    if not _is_known(outputs % size == 0):
+        return False
+    factor = np.float32(int(outputs // size))
+    return bool(1 / factor * factor == 1)
+
+
 def _resize(image: Tensor, o: TableOptions) -> Tensor | None:
     """The box is the whole image, as `functional.interpolate` has it."""
     order, widened, ndim = o.order[0], o.filter == codes.WIDENED, len(o.shape)
@@ -133,7 +150,7 @@ def _resize(image: Tensor, o: TableOptions) -> Tensor | None:
     attributes: dict[str, Any] = {"coordinate_transformation_mode": "half_pixel"}
     if order == 0:
         # Elsewhere onnxruntime's division and torch's product can choose different neighbours.
-        if not all(_is_known(m % n == 0) for m, n in zip(o.shape, image.shape[2:], strict=True)):
+        if not all(map(_repeats_evenly, o.shape, image.shape[2:])):
             return None
         attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     elif order == codes.LANCZOS or not (ndim == 2 or (ndim == 3 and order == 1 and not widened)):
