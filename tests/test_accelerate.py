@@ -57,7 +57,16 @@ def test_grid_sample(ndim, mode, dtype):
     grid = 3 * torch.rand(2, *[4] * ndim, ndim, dtype=dtype) - 1.5
     for padding, corners in itertools.product(["zeros", "border", "reflection"], [False, True]):
         f = partial(grid_sample, mode=mode, padding_mode=padding, align_corners=corners)
-        assert compare(f, last(image) if corners else image, grid) == ["taken"] * 2
+        taken = compare(f, last(image) if corners else image, grid).count("taken")
+        assert taken == (1 if (mode, padding, corners) == ("bilinear", "reflection", False) else 2)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_slopes_on_an_identity_grid(padding):
+    image = torch.randn(2, 3, 224, 224)
+    grid = torch.nn.functional.affine_grid(torch.eye(2, 3).repeat(2, 1, 1), image.shape, False)
+    f = partial(grid_sample, image, padding_mode=padding, align_corners=False)
+    assert "taken" in compare(f, grid, tolerance=1e-2)
 
 
 @pytest.mark.usefixtures("any_size")
@@ -85,7 +94,7 @@ def test_nearest_samples_at_ties():
 def test_interpolate(ndim, options):
     for channels, layout in itertools.product([1, 3], [torch.clone, last]):
         image = layout(torch.randn(2, channels, *[9, 10, 7][:ndim]))
-        for size in {"size": [13, 4, 7][:ndim]}, {"scale_factor": 2}, {"scale_factor": 1.1}:
+        for size in {"size": [23, 4, 7][:ndim]}, {"scale_factor": 2}, {"scale_factor": 1.1}:
             taken = compare(partial(interpolate, **size, **options), image).count("taken")
             if "nearest" in options["mode"]:
                 assert taken == (size == {"scale_factor": 2}) * (2 if ndim == 3 else 0)
@@ -173,6 +182,55 @@ def test_scipy(order, dtype, mode):
     assert handle.calls["spline_filter1d", "taken"] >= 10 * (order > 1)
 
 
+NOISE = np.random.default_rng(0).integers(200, size=(299, 299))
+MASK = np.pad(np.ones((200, 200), bool), 50)
+HOLED = np.where(NOISE == 7, np.nan, NOISE)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda nd: nd.affine_transform(NOISE.astype("f8"), [[0.9, -0.1], [0.1, 0.9]]),
+        lambda nd: nd.affine_transform(NOISE.astype("f4"), [[0.9, -0.1], [0.1, 3]], mode="wrap"),
+        lambda nd: nd.affine_transform(NOISE.astype("u1"), np.diag([0.7, 0.7]), 0.2, order=0),
+        lambda nd: nd.rotate(NOISE.astype("u1"), 60, order=0, reshape=False, mode="nearest"),
+        lambda nd: nd.rotate(MASK, 17),
+        lambda nd: nd.zoom(MASK, 1.5, mode="nearest"),
+        lambda nd: nd.shift(HOLED, (2, 3), order=1, mode="reflect"),
+        lambda nd: nd.shift(NOISE / 2, (2, 3), order=1, mode="grid-constant", cval=np.nan),
+    ],
+)
+def test_scipy_where_the_last_bit_decides(call):
+    expected = call(scipy.ndimage)
+    with interpol.accelerate():
+        np.testing.assert_allclose(call(scipy.ndimage), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_scipys_nearest_turns_are_taken_and_equal(dtype):
+    def turns():
+        return [scipy.ndimage.rotate(NOISE.astype(dtype), a, order=0) for a in range(7, 90, 9)]
+
+    expected = turns()
+    with interpol.accelerate() as handle:
+        np.testing.assert_equal(turns(), expected)
+    assert handle.calls["geometric_transform", "taken"] == len(expected)
+
+
+@pytest.mark.usefixtures("any_size")
+def test_nan_spreads_as_in_the_original():
+    maps, rois = torch.randn(1, 8, 9, 9), torch.tensor([[0, 5.0, 5, 20, 20]])
+    maps[..., 0, 0] = torch.nan
+    for f in (
+        partial(tv.roi_align, boxes=rois, output_size=7),
+        partial(interpolate, size=(9, 27), mode="bicubic"),
+    ):
+        assert compare(f, maps)[0] == "the image's values are not all finite"
+        assert "the gradient's values are not all finite" in compare(
+            lambda x, f=f: f(x) * torch.inf, maps.nan_to_num()
+        )
+
+
 VOLUME, GRID = torch.randn(1, 1, 9, 9, 9), torch.rand(1, 32, 32, 32, 3)
 WARP = partial(grid_sample, align_corners=False)
 
@@ -187,6 +245,7 @@ WARP = partial(grid_sample, align_corners=False)
         lambda: torch.ops.torchvision.nms(torch.rand(900, 4), torch.rand(899), 0.5),
         lambda: tv.ps_roi_align(torch.rand(2, 5, 9, 9), boxes(20000), 2),
         lambda: zoom(np.ones((300, 300), "f2"), 2),
+        lambda: scipy.ndimage.map_coordinates(NOISE / 2, np.ones((2, 300, 300), "f2"), order=1),
     ],
 )
 def test_errors_are_the_originals(call):
@@ -200,7 +259,7 @@ def test_errors_are_the_originals(call):
 def test_the_report_says_why_calls_were_left():
     wild = GRID.clone()
     wild[0, 0, 0, 0] = torch.nan
-    assert compare(lambda: WARP(VOLUME, wild)) == ["the coordinates are not all finite"]
+    assert compare(lambda: WARP(VOLUME, wild)) == ["the coordinates are huge or not finite"]
     with interpol.accelerate() as handle:
         (
             WARP(VOLUME, GRID),
@@ -234,13 +293,44 @@ def test_threads_modes_and_undoing_in_any_order():
     assert second.calls.total() == 5
 
 
+SWITCHING = """
+import threading, time, torch, interpol
+from concurrent.futures import ThreadPoolExecutor
+
+def replaced():
+    return "_accelerate" in torch._C._dispatch_dump("aten::grid_sampler_3d")
+
+def work():
+    while not done.is_set():
+        torch.grid_sampler_3d(torch.ones(1, 1, 9, 9, 9), torch.rand(1, 8, 30, 30, 3), 0, 0, False)
+
+done = threading.Event()
+with ThreadPoolExecutor(2) as pool:
+    workers = [pool.submit(work) for _ in range(2)]
+    for _ in range(100):
+        with interpol.accelerate():
+            time.sleep(0.003)
+    done.set()
+    [worker.result() for worker in workers]
+with interpol.accelerate():
+    assert replaced()
+assert not replaced()
+"""
+
+
+def test_switching_while_other_threads_sample(tmp_path):
+    (tmp_path / "switching.py").write_text(SWITCHING)
+    subprocess.run([sys.executable, tmp_path / "switching.py"], check=True, timeout=200)
+
+
 def test_the_command_runs_a_script(tmp_path):
     (tmp_path / "helper.py").write_text("from scipy.ndimage import zoom\n")
     script = "import sys, numpy, helper\nhelper.zoom(numpy.ones((200, 200)), 2, order=1)\n"
+    script += "import atexit, pickle\nclass A: pass\natexit.register(pickle.dumps, A)\n"
     (tmp_path / "my script.py").write_text(script + "print(__name__, sys.argv[1:])\nsys.exit(3)\n")
     command = [sys.executable, "-m", "interpol.cli", "accelerate", "--report"]
     done = subprocess.run(
-        [*command, tmp_path / "my script.py", "--help", "x"], capture_output=True, text=True
+        [*command, tmp_path / "my script.py", "--", "--help", "x"], capture_output=True, text=True
     )
-    assert (done.returncode, done.stdout) == (3, "__main__ ['--help', 'x']\n")
-    assert "1  zoom_shift: taken" in done.stderr
+    assert (done.returncode, done.stdout) == (3, "__main__ ['--', '--help', 'x']\n")
+    assert done.stderr.split() == ["1", "zoom_shift:", "taken"]

@@ -19,9 +19,12 @@ from interpol._dispatch.internals import binding, unregister
 TAKEN = "taken"
 _lock, _undo = threading.Lock(), contextlib.ExitStack()
 _handles: list["Acceleration"] = []
+_installed = False
 
 
 def _serve(name: str, ours: Kernel, original: Callable[[], Any], args: Any) -> Any:
+    if not _handles:
+        return original()
     outcome = TAKEN
     try:
         out = ours(*args)
@@ -62,9 +65,13 @@ def _replace_functions(module: Any, kernels: dict[str, Kernel]) -> None:
 
 
 def _install() -> None:
+    global _installed
+    if _installed:
+        return
     if not backend.info().active["cpu"].startswith("native"):
         warnings.warn("accelerate: nothing is replaced, for want of the CPU library", stacklevel=4)
         return
+    _installed = True
     _replace_operators("aten", for_torch.KERNELS)
     # A torchvision that was built for another torch raises a RuntimeError.
     with contextlib.suppress(ImportError, RuntimeError):
@@ -75,6 +82,14 @@ def _install() -> None:
         _replace_functions(importlib.import_module("scipy.ndimage._nd_image"), for_scipy.KERNELS)
 
 
+def _uninstall() -> None:
+    global _installed
+    # Torch would free a kernel that another thread has entered. Ours then stay, and pass calls on.
+    if threading.active_count() == 1:
+        _undo.close()
+        _installed = False
+
+
 class Acceleration:
     """What `accelerate` returns. As a context manager, it undoes itself at the end."""
 
@@ -82,17 +97,16 @@ class Acceleration:
         #: How often each (kernel, outcome) came about. An outcome is "taken", or a reason.
         self.calls: collections.Counter[tuple[str, str]] = collections.Counter()
         with _lock:
-            if not _handles:
-                _install()
+            _install()
             _handles.append(self)
 
     def undo(self) -> None:
-        """Puts the original kernels back, once every handle is undone."""
+        """Gives every call back to the original kernels, once every handle is undone."""
         with _lock:
             if self in _handles:
                 _handles.remove(self)
             if not _handles:
-                _undo.close()
+                _uninstall()
 
     def report(self) -> str:
         """A line for each kernel and outcome."""
@@ -115,7 +129,7 @@ def accelerate() -> Acceleration:
     the engine does not support, or runs more slowly, goes to the original.
 
     Returns:
-        A handle. ``undo()`` puts the original kernels back, as does the end of a ``with`` block.
+        A handle. ``undo()`` goes back to the original kernels, as does the end of a ``with`` block.
         ``report()`` says which calls were taken, and why the others were left; ``calls`` counts
         the same by ``(kernel, outcome)``.
 

@@ -38,6 +38,20 @@ def need_finite(tensor: Tensor, what: str) -> None:
     need(tensor.sum().isfinite(), f"{what} are not all finite")
 
 
+def need_finite_image(image: Tensor, results: int, most: int) -> None:
+    """The peers let NaN through a zero weight, and we do not.
+
+    The check reads the whole image, which repays itself up to `most` values for each result.
+    """
+    need(image.numel() <= most * results, "too few samples of a large image to gain")
+    need_finite(image, "the image's values")
+
+
+def need_cotangent(cotangent: Tensor, operand: Tensor) -> None:
+    plain_floats(cotangent, operand)
+    need_finite(cotangent, "the gradient's values")
+
+
 def gradients(
     f: Callable[..., Tensor], operands: Sequence[Tensor], wanted: Sequence[bool], cotangent: Tensor
 ) -> list[Any]:

@@ -13,7 +13,8 @@ from interpol._accelerate.common import (
     Kernel,
     gradients,
     need,
-    need_finite,
+    need_cotangent,
+    need_finite_image,
     need_size,
     plain_floats,
 )
@@ -25,15 +26,21 @@ _LEAST_SAMPLES = {2: 1 << 18, 3: 1 << 15}
 _LEAST_RESIZED = {1: 1 << 20, 2: 1 << 19, 3: 1 << 17}
 # The same where torch only copies, or computes in bytes.
 _LEAST_LIGHT = 1 << 21
+# The most values of an image for each sample.
+_MOST_UNREAD = {2: 4, 3: 32}
+# In units of half an image. Farther out, rounding decides where a reflection lands.
+_FARTHEST = 1e3
 
 
 def _sampler(ndim: int, input: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Any:
     fits = input.dim() == grid.dim() == ndim + 2 and len(input) == len(grid)
     need(fits and (mode < 2 or ndim == 2) and min(mode, padding) >= 0, "torch refuses it")
-    need_size(grid.numel() // ndim * input.shape[1], _LEAST_SAMPLES[ndim])
+    need_size(results := grid.numel() // ndim * input.shape[1], _LEAST_SAMPLES[ndim])
     need(mode != 1 or (corners and ndim == 3), "a tie of 'nearest' could round the other way")
     plain_floats(input, grid)
-    need_finite(grid, "the coordinates")
+    near = all(abs(end) < _FARTHEST for end in grid.detach().aminmax())
+    need(near, "the coordinates are huge or not finite")
+    need_finite_image(input, results, _MOST_UNREAD[ndim])
     return partial(
         functional.grid_sample,
         mode=_MODES[mode],
@@ -50,7 +57,12 @@ def _grid_sample_backward(
     ndim: int, grad: Tensor, input: Tensor, grid: Tensor, *rest: Any
 ) -> tuple[Any, ...]:
     *options, wanted = rest
-    found = gradients(_sampler(ndim, input, grid, *options), (input, grid), wanted, grad)
+    # That reflection moves a coordinate by rounding, and an identity grid lies on the kinks.
+    moves = list(options) == [_MODES.index("bilinear"), _PADDINGS.index("reflection"), False]
+    need(not (moves and wanted[1]), "a slope could come from the other side of a kink")
+    sample = _sampler(ndim, input, grid, *options)
+    need_cotangent(grad, input)
+    found = gradients(sample, (input, grid), wanted, grad)
     return tuple(t if t is None else t.contiguous() for t in found)
 
 
@@ -93,6 +105,10 @@ def _upsample(mode: str, antialias: bool, input: Tensor, size: list[int], *rest:
         # With many channels last, torch's linear loops have vectors too.
         wide = input.dim() > 3 and input.stride(1) == 1 and input.shape[1] >= 8
         need(antialias or not (wide and "linear" in mode), "torch is as fast")
+        if "nearest" not in mode:
+            results = math.prod(size) * math.prod(input.shape[:2])
+            most = input.numel() if antialias else 4 if mode == "bicubic" else 1
+            need_finite_image(input, results, most)
     return _laid_out(resize(input.detach()), suggested_format(input))
 
 
@@ -101,6 +117,8 @@ def _upsample_backward(
 ) -> Tensor:
     resize = _resizer(mode, antialias, shape, size, *rest)
     plain_floats(grad)
+    if "nearest" not in mode:
+        need_cotangent(grad, grad)
     # For such an axis, torch's backward pass and its forward pass place the samples differently.
     kept = any(n == m for n, m in zip(shape[2:], size, strict=True))
     need(not (antialias and kept and any(rest[1:])), "the factors place the samples in torch's way")

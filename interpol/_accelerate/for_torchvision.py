@@ -16,7 +16,9 @@ from interpol._accelerate.common import (
     Kernel,
     gradients,
     need,
+    need_cotangent,
     need_finite,
+    need_finite_image,
     need_size,
     plain_floats,
 )
@@ -24,6 +26,8 @@ from interpol.ops.regions.upright import roi_argmax
 
 # The least values in a pooled result, products in a convolution, and boxes to suppress.
 _LEAST_POOLED, _LEAST_PRODUCTS, _LEAST_BOXES = 1 << 16, 1 << 17, 600
+# The most values of a map for each pooled one.
+_MOST_UNREAD = 64
 
 
 def _regions(input: Tensor, rois: Tensor, values_a_box: int) -> tuple[Tensor, Tensor]:
@@ -37,14 +41,15 @@ def _regions(input: Tensor, rois: Tensor, values_a_box: int) -> tuple[Tensor, Te
 
 def _roi_align(input: Tensor, rois: Tensor, scale: float, *rest: Any) -> Tensor:
     *bins, ratio, aligned = rest
-    return ops.roi_align(
-        *_regions(input, rois, input.shape[1] * math.prod(bins)), bins, scale, ratio, aligned
-    )
+    input, rois = _regions(input, rois, each := input.shape[1] * math.prod(bins))
+    need_finite_image(input, len(rois) * each, _MOST_UNREAD)
+    return ops.roi_align(input, rois, bins, scale, ratio, aligned)
 
 
 def _roi_align_backward(grad: Tensor, rois: Tensor, scale: float, *rest: Any) -> Tensor:
     bins, shape, options = rest[:2], rest[2:6], rest[6:]
     blank, rois = _regions(grad.new_empty(shape), rois, math.prod(grad.shape[1:]))
+    need_cotangent(grad, blank)
     return gradients(
         lambda x: ops.roi_align(x, rois, bins, scale, *options), [blank], [True], grad
     )[0]
@@ -70,12 +75,15 @@ def _sensitive_regions(input: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
 
 def _ps_roi_align(input: Tensor, rois: Tensor, scale: float, *rest: int) -> tuple[Tensor, Tensor]:
     *bins, ratio = rest
-    return _with_channels(ops.ps_roi_align(*_sensitive_regions(input, rois), bins, scale, ratio))
+    input, rois = _sensitive_regions(input, rois)
+    need_finite_image(input, len(rois) * input.shape[1], _MOST_UNREAD)
+    return _with_channels(ops.ps_roi_align(input, rois, bins, scale, ratio))
 
 
 def _ps_roi_align_backward(grad: Tensor, rois: Tensor, _: Tensor, scale: float, *rest: int) -> Any:
     bins, ratio, shape = rest[:2], rest[2], rest[3:]
     blank, rois = _sensitive_regions(grad.new_empty(shape), rois)
+    need_cotangent(grad, blank)
     return gradients(
         lambda x: ops.ps_roi_align(x, rois, bins, scale, ratio), [blank], [True], grad
     )[0]
@@ -96,6 +104,7 @@ def _convolver(*args: Any) -> Any:
     need_size(offset.numel() // (2 * fields) * input.shape[1], _LEAST_PRODUCTS)
     plain_floats(*args[:5])
     need_finite(offset, "the offsets")
+    need_finite(input, "the image's values")
     stride, padding, dilation = geometry[:2], geometry[2:4], geometry[4:]
     convolve = partial(ops.deform_conv2d, stride=stride, padding=padding, dilation=dilation)
     return lambda x, w, d, mask, bias: convolve(x, d, w, bias, mask=mask if masked else None)
@@ -106,7 +115,9 @@ def _deform_conv2d(*args: Any) -> Tensor:
 
 
 def _deform_conv2d_backward(grad: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    found = gradients(_convolver(*args), args[:5], [True, True, True, args[-1], True], grad)
+    convolve = _convolver(*args)
+    need_cotangent(grad, args[0])
+    found = gradients(convolve, args[:5], [True, True, True, args[-1], True], grad)
     return tuple(torch.zeros_like(args[3]) if t is None else t.contiguous() for t in found)
 
 
