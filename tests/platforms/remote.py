@@ -86,4 +86,6 @@ class Remote(native.Native):
         return native._check_status(status[0])
 
 
-native.Native = Remote
+def pytest_load_initial_conftests():
+    """Before conftest.py loads the back ends. Not at import: collecting doctests imports this."""
+    native.Native = Remote
