@@ -54,7 +54,17 @@ def detectors_inputs(batch, side, boxes):
 def test_a_detectors_operators(earlier):
     nodes = check(detector, *detectors_inputs(2, 8, 5), earlier=earlier)
     assert [nodes[name] for name in ("DeformConv", "GridSample", "Resize", "RoiAlign")] == [1] * 4
-    assert nodes.total() < 60
+    assert nodes.total() < 70
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_adaptive_sampling_of_bins_of_whole_lengths(aligned):
+    corners = 30 * torch.rand(500, 2)
+    sides = torch.randint(4, (500, 2)) * torch.tensor([1, 2]) / 0.3
+    rois = torch.cat([torch.zeros(500, 1), corners, corners + sides], 1)
+    maps = torch.randn(1, 2, 17, 14)
+    nodes = check(lambda x, rois: ops.roi_align(x, rois, (2, 1), 0.3, -1, aligned), maps, rois)
+    assert nodes["RoiAlign"] == 1
 
 
 @pytest.mark.skipif(not THOROUGH, reason="slow")

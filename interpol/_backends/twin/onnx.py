@@ -111,7 +111,13 @@ def _roi_align(x: TableOperands, o: TableOptions) -> Tensor | None:
         return None
     index = x.image_index.float()
     start, length = (t.float().expand(index.shape[0], 2) for t in x.boxes)
-    rois = torch.cat([start + length, start], 1).flip(1) + 0.5
+    low, high = start + 0.5, start + length + 0.5
+    if o.samples == 0:
+        # The runtime counts its samples from the corners. Rounding must not change that count.
+        bins = low.new_tensor(o.shape)
+        surplus = (((high - 0.5) - (low - 0.5)) / bins).ceil() - (length / bins).ceil()
+        high = high - surplus * 2.0**-22 * (low.abs() + high.abs() + 1)
+    rois = torch.cat([high, low], 1).flip(1)
     # ONNX says nothing of NaN, and onnxruntime would loop over it.
     lost = (rois.sum(1) + index).isnan()
     rois, index = torch.where(lost[:, None], 0.0, rois), torch.where(lost, 0.0, index).long()
