@@ -38,7 +38,8 @@ class GroupVote {
       mixed |= labels[t] ^ labels[0];
     });
     Ints winner = labels[0];
-    if (edge || some(mixed != 0)) doubt |= count(block, group, labels, taps, winner);
+    if ((edge || some(mixed != 0)) && !nearest_wins(group, labels, winner))
+      doubt |= count(block, group, labels, taps, winner);
     if constexpr (sizeof(S) == 8) {
       for (int l = 0; l < L; ++l) out[l] = S(high[l]) << 32 | unsigned(winner[l]);
     } else {
@@ -52,6 +53,39 @@ class GroupVote {
   }
 
  private:
+  // Whether, in every lane, the label of the nearest tap has over half the weight. It mostly has.
+  static INTERPOL_INLINE bool nearest_wins(const Group<R>& group, const Ints* labels,
+                                           Ints& winner) {
+    if constexpr (N == 2) {
+      const auto weight = [&](int d, int t) INTERPOL_LAMBDA {
+        return __builtin_convertvector(group.weight[0][d][t], Floats);
+      };
+      // Calls f(d, t) to merge taps 2t and 2t + 1 into tap t, along each axis from the last.
+      const auto by_pairs = [](const auto& f) INTERPOL_LAMBDA {
+        static_for<D>([&](auto i) INTERPOL_LAMBDA {
+          constexpr int d = D - 1 - decltype(i)::value;
+          repeat<(1 << d)>(0, [&](int t) INTERPOL_LAMBDA { f(d, t); });
+        });
+      };
+      Ints nearest[kTaps];
+      Floats share[kTaps];
+      repeat<kTaps>(0, [&](int t) INTERPOL_LAMBDA { nearest[t] = labels[t]; });
+      by_pairs([&](int d, int t) INTERPOL_LAMBDA {
+        nearest[t] = weight(d, 1) > weight(d, 0) ? nearest[2 * t + 1] : nearest[2 * t];
+      });
+      winner = nearest[0];
+      by_pairs([&](int d, int t) INTERPOL_LAMBDA {
+        const auto part = [&](int k) INTERPOL_LAMBDA {
+          return d < D - 1 ? weight(d, k) * share[2 * t + k]
+                           : select(labels[2 * t + k] == winner, weight(d, k), Floats{});
+        };
+        share[t] = part(0) + part(1);
+      });
+      return !some(~(share[0] > 0.5f + kClearLead / 2));
+    }
+    return false;
+  }
+
   // Each round counts the label of the heaviest tap that is left, until no other could win.
   static INTERPOL_INLINE Ints count(const Block<R>& block, const Group<R>& group,
                                     const Ints* labels, int taps, Ints& winner) {
