@@ -23,6 +23,7 @@ tv = pytest.importorskip("torchvision").ops
 def any_size(monkeypatch):
     for module in for_scipy, for_torch, for_torchvision:
         monkeypatch.setattr(module, "need_size", lambda work, least: common.need(work, "empty"))
+    monkeypatch.setattr(for_torch, "_bilinear_gains", lambda input: True)
 
 
 def both_ways(f, *operands):
@@ -61,6 +62,15 @@ def test_grid_sample(ndim, mode, dtype):
         assert taken == (1 if (mode, padding, corners) == ("bilinear", "reflection", False) else 2)
 
 
+@pytest.mark.parametrize(("batch", "channels", "taken"), [(1, 1, 0), (1, 3, 2), (2, 3, 0)])
+def test_bilinear_batches_are_left(threads, batch, channels, taken):
+    threads(2)
+    image, grid = torch.randn(batch, channels, 99, 99), torch.rand(batch, 512, 512, 2)
+    outcomes = compare(lambda x: grid_sample(x, grid, align_corners=False), image)
+    assert outcomes == ["torch is as fast"] * (2 - taken) + ["taken"] * taken
+
+
+@pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_slopes_on_an_identity_grid(padding):
     image = torch.randn(2, 3, 224, 224)

@@ -32,11 +32,17 @@ _MOST_UNREAD = {2: 4, 3: 32}
 _FARTHEST = 1e3
 
 
+def _bilinear_gains(input: Tensor) -> bool:
+    """Torch gives each image one thread. We repay the checks only where half its threads idle."""
+    return torch.get_num_threads() >= 2 * len(input) and input.shape[1] > 1
+
+
 def _sampler(ndim: int, input: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Any:
     fits = input.dim() == grid.dim() == ndim + 2 and len(input) == len(grid)
     need(fits and (mode < 2 or ndim == 2) and min(mode, padding) >= 0, "torch refuses it")
     need_size(results := grid.numel() // ndim * input.shape[1], _LEAST_SAMPLES[ndim])
     need(mode != 1 or (corners and ndim == 3), "a tie of 'nearest' could round the other way")
+    need(ndim == 3 or _MODES[mode] == "bicubic" or _bilinear_gains(input), "torch is as fast")
     plain_floats(input, grid)
     near = all(abs(end) < _FARTHEST for end in grid.detach().aminmax())
     need(near, "the coordinates are huge or not finite")
