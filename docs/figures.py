@@ -1,5 +1,6 @@
 """Draws the pictures of conventions.md and speed.md. Run it with ``make figures``."""
 
+import re
 from pathlib import Path
 
 import torch
@@ -38,21 +39,22 @@ def draw_orders() -> None:
 
 
 def draw_speed() -> None:
-    """The rows of the page's table that have a goal."""
-    lines = (HERE / "speed.md").read_text(encoding="utf-8").splitlines()
+    """The rows of the page's tables that have a goal."""
+    page = (HERE / "speed.md").read_text(encoding="utf-8")
+    lines = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", page).splitlines()
     cells = [[cell.strip() for cell in line.replace("*", "").split("|")[1:-1]] for line in lines]
-    rows = [row for row in cells if row and row[-1].isdigit()]
+    rows = [row for row in cells if len(row) == 6 and row[-1][0].isdigit()]
     names = [f"{row[0].split(':')[0]} ({row[1]})".replace("`", "") for row in rows]
     ratio, bar, goal = ([float(row[i].split()[0]) for row in rows] for i in (-3, -2, -1))
-    figure = Figure(figsize=(10, 6), layout="constrained")
+    figure = Figure(figsize=(10, 9), layout="constrained")
     axes = figure.subplots()
     axes.barh(names, ratio, color="#9cc3e4", log=True, label="measured")
     axes.plot(bar, names, "|", color="#b2182b", markersize=14, markeredgewidth=2, label="bar")
     axes.plot(goal, names, "k.", label="goal")
     axes.secondary_yaxis("right").set_ticks(range(len(rows)), [row[-3] for row in rows])
-    ticks = [1, 3, 10, 30, 100, 300]
+    ticks = [0.3, 1, 3, 10, 30, 100, 300]
     axes.set_xticks(ticks, map(str, ticks))
-    axes.set(xlim=(0.9, 600), ylim=(len(rows) - 0.4, -0.6), xlabel="times as fast as the peer")
+    axes.set(xlim=(0.2, 800), ylim=(len(rows) - 0.4, -0.6), xlabel="times as fast as the peer")
     axes.legend()
     figure.savefig(HERE / "speed.png", dpi=90)
 
