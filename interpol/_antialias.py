@@ -12,7 +12,8 @@ from interpol._core import codes
 from interpol._core.arguments import as_float, per_axis
 from interpol._core.grids import apply_matrix, identity_grid, project
 from interpol._core.types import narrowed, real_dtype, real_parts, widest
-from interpol.primitives.points import Request, pull, sample
+from interpol.primitives._points_request import Request
+from interpol.primitives.points import pull, sample
 from interpol.primitives.prefilter import spline_coeff_nd
 
 

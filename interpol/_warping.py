@@ -8,7 +8,7 @@ from interpol._core.arguments import Flag, Number, PerAxis, check_tensors
 from interpol._core.grids import matrix_rows
 from interpol._dispatch.ragged import ragged
 from interpol.primitives import points
-from interpol.primitives.points import Request
+from interpol.primitives._points_request import Request
 
 
 @ragged(input="image", displacement="field")

@@ -8,7 +8,7 @@ from interpol._core.grids import affine_grid, exceeds_float32, identity_grid, in
 from interpol._core.types import default_float, is_half
 from interpol._dispatch.ragged import ragged
 from interpol.primitives import points
-from interpol.primitives.points import Request
+from interpol.primitives._points_request import Request, grid_dims
 from interpol.primitives.prefilter import spline_coeff, spline_coeff_nd
 
 __all__ = [
@@ -150,7 +150,7 @@ def grid_count(
     >>> grid_count(torch.tensor([[0.25], [1.0]]))
     tensor([0.7500, 1.2500])
     """
-    ndim = points.grid_dims("grid_count", grid, "grid", grid)
+    ndim = grid_dims("grid_count", grid, "grid", grid)
     dtype = grid.dtype if grid.is_floating_point() else default_float()
     ones = torch.ones([1] * ndim, dtype=dtype, device=grid.device)
     request = Request(

@@ -18,7 +18,8 @@ from interpol._core.types import (
 )
 from interpol._dispatch.ragged import ragged
 from interpol._lattices import Plan, on_lattices, plan_of, without_edges
-from interpol.primitives.points import sample, stays_interleaved
+from interpol.primitives._points_request import stays_interleaved
+from interpol.primitives.points import sample
 from interpol.primitives.prefilter import spline_coeff_nd
 from interpol.primitives.tables import as_maps
 

@@ -33,7 +33,10 @@ _FARTHEST = 1e3
 
 
 def _bilinear_gains(input: Tensor) -> bool:
-    """Torch gives each image one thread. We repay the checks only where half its threads idle."""
+    """Whether a 2-d call saves more time than our checks of its grid and image cost.
+
+    Torch gives each image one thread, so that needs half its threads idle, and several channels.
+    """
     return torch.get_num_threads() >= 2 * len(input) and input.shape[1] > 1
 
 

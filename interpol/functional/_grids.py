@@ -11,7 +11,8 @@ from interpol._core.grids import apply_matrix
 from interpol._core.types import real_dtype, size_tensor
 from interpol._dispatch.fx import leaf
 from interpol._dispatch.ragged import ragged
-from interpol.primitives.points import grid_dims, sample
+from interpol.primitives._points_request import grid_dims
+from interpol.primitives.points import sample
 
 Mode = Union[str, int]  # noqa: UP007
 

@@ -14,7 +14,8 @@ from interpol.io._image import Array, Geometry, Image, lifted
 from interpol.io._placing import placed
 from interpol.io._transform import Transform, voxel_options
 from interpol.io._values import Pull, around_missing, vote_labels
-from interpol.primitives.points import sample, stays_interleaved
+from interpol.primitives._points_request import stays_interleaved
+from interpol.primitives.points import sample
 from interpol.primitives.tables import apply_tables
 
 # Beyond this many voxels, a float32 coordinate is off by more than 1e-4 after a few operations.

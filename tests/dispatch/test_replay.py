@@ -34,7 +34,7 @@ def test_a_plain_call_is_replayed(op, monkeypatch):
     """Without this the other tests here could pass for the wrong reason."""
     if interpol.backend.info().active["cpu"] == "torchscript":
         pytest.skip("only compiled kernels are remembered")
-    for name in "_align_pull", "_align_push":
+    for name in "align_pull", "align_push":
         monkeypatch.delattr(points, name)
     inputs = op.inputs()
     assert_same(op.call(*inputs), op.reference(*inputs))
