@@ -73,6 +73,15 @@ def test_a_link_to_a_file_that_is_yet_to_be():
     assert io.read_image("b.png").shape == PICTURE.shape
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_while_the_command_writes(number, monkeypatch, capfd):
     def write(image, path):
