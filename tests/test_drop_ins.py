@@ -16,11 +16,18 @@ ROIS = torch.tensor([[0.0, 1, 1, 5, 6]])
 
 
 @pytest.mark.parametrize("mode", ["bilinear", 1])
-def test_uint8_is_an_intensity(engine, mode):
-    image = torch.tensor([[[[0, 200]]]], dtype=torch.uint8)
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint16, torch.int64])
+def test_integers_are_intensities(engine, mode, dtype):
+    image = torch.tensor([[[[0, 200]]]], dtype=dtype)
     grid = torch.tensor([[[[-0.2, 0]]]])
     out = engine.wrap(functional.grid_sample)(image, grid, mode, align_corners=True)
-    assert (out.dtype, out.item()) == (torch.uint8, 80)
+    assert (out.dtype, out.item()) == (dtype, 80)
+
+
+def test_nearest_copies_labels_whole(engine):
+    image, grid = torch.tensor([[[[0, 2**62 + 1]]]]), torch.tensor([[[[0.2, 0]]]])
+    out = engine.wrap(functional.grid_sample)(image, grid, "nearest", align_corners=True)
+    assert out.item() == 2**62 + 1
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i4"])

@@ -59,7 +59,7 @@ def grid_sample(
 
     ``"bicubic"`` is torch's Keys kernel, in any dimension. Beyond torch, ``mode`` may be an
     integer from 0 to 7, for the spline of that order through the samples, and ``padding_mode``
-    may be ``"circular"``. uint8 is an intensity, rounded and clamped; other integers are labels.
+    may be ``"circular"``. Integers are intensities, rounded and clamped.
     """
     ndim, order = grid_dims("grid_sample", input, "grid", grid), _order_of(mode)
     if input.dim() != ndim + 2 or grid.dim() != ndim + 2:
@@ -70,7 +70,6 @@ def grid_sample(
     corners = False if align_corners is None else bool(align_corners)
     bound, fold = _padding(padding_mode, order, corners)
     widens = grid.dtype == torch.float64 and input.dtype == torch.float32
-    labels: bool | None = False if input.dtype == torch.uint8 else None
     units = "centres" if corners else "edges"
     return sample(
         input,
@@ -83,7 +82,7 @@ def grid_sample(
         units=units,
         fold=fold,
         dtype=torch.float64 if widens else None,
-        labels=labels,
+        labels=False,
     )
 
 
